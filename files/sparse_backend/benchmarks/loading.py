@@ -1,18 +1,21 @@
 """Time one of eight ranks from the page cache to ready weights, on layers of GLM-5's full width.
 
 python -m benchmarks.loading FOLDER    # writes a model of 13 GB there, if it has none
+
+It needs a GPU of 80 GB.
 """
 
 import argparse
 import threading
 import time
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 import torch
 
 from devtools import configs
 from devtools.synthetic import write_model
-from sparse_backend.weights.architecture import Role
+from sparse_backend.weights.architecture import Role, Weight, model_weights
 from sparse_backend.weights.build import build_matrix
 from sparse_backend.weights.plan import Plan
 from sparse_backend.weights.slices import SliceReader
@@ -34,11 +37,20 @@ class PeakHostMemory(threading.Thread):
             time.sleep(0.01)
 
 
-def load(plan: Plan, rank: int, ranks_on_host: int) -> str:
+def whole_model(plan: Plan) -> list[Weight]:
+    """GLM-5's 78 layers, as repeats of the file's dense layer and of its layers of experts."""
+    embedding, dense, *sparse, head = model_weights(plan.config)
+    whole = configs.glm_5()
+    layers = [dense] * whole.first_k_dense_replace
+    layers += islice(cycle(sparse), whole.num_hidden_layers - len(layers))
+    return list(chain(embedding, *layers, head))
+
+
+def load(plan: Plan, weights: list[Weight], rank: int, ranks_on_host: int) -> str:
     reader = SliceReader(torch.device("cuda", 0), ranks_on_host)
     before, started = torch.cuda.memory_allocated(), time.perf_counter()
     loaded: list[object] = []
-    for weight in plan.weights:
+    for weight in weights:
         parts = [reader.read(part) for part in plan.slices(weight, rank)]
         if weight.role is Role.MATRIX:
             loaded.append(build_matrix(parts, torch.bfloat16))
@@ -47,9 +59,12 @@ def load(plan: Plan, rank: int, ranks_on_host: int) -> str:
         del parts
     torch.cuda.synchronize()
     seconds, held = time.perf_counter() - started, torch.cuda.memory_allocated() - before
-    own = sum(part.nbytes for weight in plan.weights for part in plan.slices(weight, rank))
+    torch.cuda.empty_cache()
+    reserved = torch.cuda.memory_reserved()
+    own = sum(part.nbytes for weight in weights for part in plan.slices(weight, rank))
     return (
-        f"{own / 1e9:.2f} GB at {own / 1e9 / seconds:.1f} GB/s; on the GPU {held / own:.3f}x that"
+        f"{own / 1e9:.2f} GB at {own / 1e9 / seconds:.1f} GB/s; on the GPU {held / own:.3f}x that, "
+        f"and {reserved / own:.3f}x with the allocator's gaps"
     )
 
 
@@ -63,9 +78,12 @@ def main() -> None:
     plan, memory = Plan.checked(folder, CONFIG, RANKS), PeakHostMemory()
     memory.start()
     print(torch.cuda.get_device_name())
-    print("rank 0, with the kernels' first use:", load(plan, 0, 1))
+    print("rank 0, with the kernels' first use:", load(plan, plan.weights, 0, 1))
     for rank, sharers in [(3, 1), (5, 2), (7, RANKS)]:
-        print(f"rank {rank}, with 1/{sharers} of the cores:", load(plan, rank, sharers))
+        print(
+            f"rank {rank}, with 1/{sharers} of the cores:", load(plan, plan.weights, rank, sharers)
+        )
+    print("rank 1, all layers, with 1/2 of the cores:", load(plan, whole_model(plan), 1, 2))
     print(f"peak anonymous and pinned host memory: {memory.peak / 2**30:.2f} GiB")
 
 

@@ -1,6 +1,6 @@
 """`vllm bench serve` against three servers of one TP 8 rank's shapes, without speculation.
 
-    python -m benchmarks.serving FOLDER    # writes two models of 11 GB there, if it has none
+    python -m benchmarks.serving FOLDER    # writes two models of 18 and 14 GB there, if it has none
 
 The servers share one Hopper GPU and are timed in turn.
 """
@@ -21,7 +21,7 @@ from devtools import configs
 from devtools.server import MODEL_NAME, Server, rendered, serving
 from devtools.synthetic import write_model
 
-CONFIG = configs.one_rank(16)
+CONFIG = configs.one_rank(24)  # with fewer layers, vLLM's Python sets the pace for one user
 COMMON_FLAGS = {
     "max-model-len": 16384,
     "max-num-seqs": 32,

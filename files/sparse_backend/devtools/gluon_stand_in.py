@@ -2,15 +2,17 @@
 
 Layouts only say which thread holds which element, so they are ignored. Shared memory starts as
 NaN, and an asynchronous copy lands only when it is waited for, so a read that comes too early
-shows. Barriers and inline assembly are left to the tests on a GPU.
+shows. Inline assembly is imitated. It and the barriers are tested only on a GPU.
 """
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch
 import triton.language as tl
 from triton.runtime.interpreter import TensorHandle, _get_np_dtype
 
@@ -91,13 +93,44 @@ class Language:
         data.view(np.uint8).fill(0xFF)
         return SharedMemory(data, dtype)
 
-    def inline_asm_elementwise(self, asm: str, _: str, args: list, *__: Any, **___: Any) -> tuple:
-        if "prefetch" in asm:
-            return ()
-        if "cvt.rn.f16x2.e4m3x2" not in asm:
-            raise NotImplementedError(asm)
-        halves = args[0].to(tl.uint8), (args[0] >> 8).to(tl.uint8)
-        return tuple(half.to(tl.float8e4nv, bitcast=True).to(tl.float16) for half in halves)
+    def full_like(self, like: tl.tensor, value: float, dtype: tl.dtype) -> tl.tensor:
+        return tl.full(like.shape, value, dtype)
+
+    def inline_asm_elementwise(self, asm: str, _: str, args: list, *__: Any, **___: Any) -> Any:
+        instruction = next(name for name in INSTRUCTIONS if name in asm)
+        return INSTRUCTIONS[instruction](*args)
+
+
+def _from_e4m3(pairs: tl.tensor) -> tuple[tl.tensor, ...]:
+    halves = pairs.to(tl.uint8), (pairs >> 8).to(tl.uint8)
+    return tuple(half.to(tl.float8e4nv, bitcast=True).to(tl.float16) for half in halves)
+
+
+def _halves(words: tl.tensor) -> tuple[tl.tensor, ...]:
+    return tuple(half.to(tl.uint16).to(tl.bfloat16, bitcast=True) for half in (words, words >> 16))
+
+
+def _multiply_add(*operands: tl.tensor) -> tl.tensor:
+    """By PyTorch, since the interpreter neither keeps bfloat16's denormals nor rounds."""
+    left, right, addend = (
+        torch.from_numpy(operand.handle.data.copy()).view(torch.bfloat16).double()
+        for operand in operands
+    )
+    result = (left * right + addend).bfloat16().view(torch.uint16).numpy()
+    return tl.tensor(TensorHandle(result, tl.bfloat16), operands[0].type)
+
+
+def _signs_of_bytes(words: tl.tensor) -> tl.tensor:
+    return ((words >> 7) & 0x01010101) * 0xFF
+
+
+INSTRUCTIONS: dict[str, Callable[..., Any]] = {
+    "prefetch": lambda *_: (),
+    "cvt.rn.f16x2.e4m3x2": _from_e4m3,
+    "mov.b32 {$0, $1}, $2": _halves,
+    "fma.rn.bf16x2": _multiply_add,
+    "prmt.b32 $0, $1, 0, 0xBA98": _signs_of_bytes,
+}
 
 
 def module_globals() -> dict[str, object]:

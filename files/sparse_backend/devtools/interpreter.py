@@ -12,10 +12,12 @@ from triton.runtime.interpreter import InterpretedFunction, _patch_lang
 from triton.runtime.jit import JITFunction
 
 from devtools import gluon_stand_in
+from sparse_backend.cpu.rounding import round_as_a_gpu_does
 
 
 @contextmanager
 def interpreted_kernels() -> Iterator[None]:
+    round_as_a_gpu_does()
     with (
         mock.patch.object(JITFunction, "run", _run),
         mock.patch.object(JITFunction, "__call__", _call),
@@ -28,9 +30,10 @@ def _run(kernel: JITFunction, *args: Any, **kwargs: Any) -> None:
     with ExitStack() as stack:
         stack.callback(_patch_lang(tl.sum.fn).restore)  # what Triton's own jit functions call
         if kernel.is_gluon():
-            module = sys.modules[kernel.fn.__module__]
             stand_ins: dict[str, Any] = gluon_stand_in.module_globals()
-            stack.enter_context(mock.patch.multiple(module, create=True, **stand_ins))
+            for name, module in list(sys.modules.items()):
+                if name.startswith("sparse_backend.") and hasattr(module, "gl"):
+                    stack.enter_context(mock.patch.multiple(module, create=True, **stand_ins))
         interpreted = InterpretedFunction(kernel.fn)
         # Rewriting turns annotations into text, in which it knows no "gl.constexpr".
         interpreted.rewrite().__annotations__ = kernel.fn.__annotations__

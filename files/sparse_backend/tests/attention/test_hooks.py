@@ -23,7 +23,8 @@ from sparse_backend.attention.layer import TritonSparseAttention
 
 @pytest.fixture(autouse=True)
 def registered_for_one_test(monkeypatch):
-    monkeypatch.setattr(stock_attention, "SparseAttnIndexer", stock_attention.SparseAttnIndexer)
+    for name in ("SparseAttnIndexer", "fused_q"):
+        monkeypatch.setattr(stock_attention, name, getattr(stock_attention, name))
     monkeypatch.setattr(
         stock_kernels, "mqa_logits_use_mx_scales", stock_kernels.mqa_logits_use_mx_scales
     )

@@ -62,7 +62,7 @@ def test_mixed_batch_is_right_and_compiles_nothing(layout, device, build_batch, 
     monkeypatch.setattr(layer_module, "masked_attention", masked)
     vars(layer)["_prefers_mask"] = lambda prefill, device: prefill.context < 400
     layer._sparse_indexer_and_attn(
-        None, None, q_nope, None, None, None, None, None, None, q_latent, q_rope, out.flatten(1), ""
+        None, None, q_nope, None, None, None, None, None, None, None, q_rope, out.flatten(1), ""
     )
 
     latent = sparse_attention_reference(

@@ -14,7 +14,7 @@ from sparse_backend.kernels.variants import ModelShape, call_every_variant
 def glm_5_on_8_gpus(backend=AttentionBackendEnum.CUSTOM, cache="auto"):
     model = SimpleNamespace(
         num_attention_heads=64, qk_nope_head_dim=192, qk_rope_head_dim=64, v_head_dim=256,
-        index_topk=2048, index_n_heads=32, index_head_dim=128,
+        index_topk=2048, index_n_heads=32, index_head_dim=128, hidden_size=6144,
     )  # fmt: skip
     return SimpleNamespace(
         attention_config=SimpleNamespace(backend=backend),

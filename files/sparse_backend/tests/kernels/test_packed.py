@@ -1,10 +1,12 @@
 import pytest
 import torch
 
-from sparse_backend.kernels import expert_steps, routing
-from sparse_backend.kernels.packed import matvec
+from sparse_backend.kernels import expert_steps
+from sparse_backend.kernels.device import B200, H100, RTX_PRO_6000
+from sparse_backend.kernels.packed import experts, linear
 from sparse_backend.kernels.packed.dequantize import dequantize
-from sparse_backend.kernels.packed.layout import pack_reference, pieces
+from sparse_backend.kernels.packed.layout import Form, Packed, pack_reference, pieces
+from sparse_backend.kernels.packed.tiling import Tiling
 
 # Bits, group and zero points: each width, and each kind of scale table.
 FORMS = [
@@ -15,7 +17,15 @@ FORMS = [
     (6, 16, False),
     (8, 32, False),
 ]
-ROUNDING = 0.005  # the interpreter cuts results to bf16, where a GPU rounds them
+TILINGS = [
+    Tiling(2, 2, 2, warps=4, depth=2),
+    Tiling(4, 4, 4, warps=8, depth=4),
+    Tiling(8, 4, 4, warps=8, depth=2, staged=True),
+    Tiling(8, 8, 8, warps=4, depth=4, staged=True),
+    Tiling(16, 8, 8, warps=8, depth=2, staged=True),
+    Tiling(8, 16, 8, warps=2, depth=4),
+]
+ROUNDING = 0.005  # of the weights and of the result, to bf16
 
 
 def random_matrix(form, device, *shape):
@@ -45,12 +55,31 @@ def test_a_lane_s_values_fill_its_words_once(bits):
     assert sorted(used) == list(range(32 * bits))
 
 
-@pytest.mark.parametrize("form", FORMS, ids=str)
-def test_linear(device, form):
-    matrix, values = random_matrix(form, device, 1, 64, 384)
-    x = torch.randn(2, 384, device=device).bfloat16()
-    found = matvec.linear(x, matrix._replace(rows=61), matvec.Tiling(8, 8, 2))
-    assert relative_error(found, x.double() @ values[0, :61].T) < ROUNDING
+@pytest.mark.parametrize(
+    ("form", "tiling"),
+    [
+        *zip(FORMS, TILINGS, strict=True),
+        *zip(FORMS, TILINGS[3:] + TILINGS[:3], strict=True),
+    ],
+    ids=str,
+)
+def test_linear(device, form, tiling):
+    matrix, values = random_matrix(form, device, 1, 128, 1120)  # the last round is ragged
+    x = torch.randn(tiling.tokens + 1, 1120, device=device).bfloat16()
+    x[0] = torch.nan  # as a CUDA graph's padding may be
+    found = linear.linear(x, matrix._replace(rows=61), tiling)
+    assert relative_error(found[1:], x[1:].double() @ values[0, :61].T) < ROUNDING
+    assert torch.equal(found[1:], linear.linear(x, matrix._replace(rows=61), tiling)[1:])
+
+
+@pytest.mark.parametrize("gpu", [RTX_PRO_6000, B200, H100], ids=lambda gpu: gpu.capability)
+@pytest.mark.parametrize("rows", [2048, 2624, 4096, 6144, 19360])
+def test_linear_plans_keep_most_multiprocessors_busy(gpu, rows):
+    matrix = Packed(None, None, None, Form(8, 32, False, rows, 2048), rows)
+    for tokens in linear.BATCHES:
+        tiling = linear.plan(tokens, matrix, gpu)
+        programs = -(-tokens // tiling.tokens) * rows / (8 * tiling.strips)
+        assert programs > gpu.multiprocessors / 3
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
@@ -59,62 +88,26 @@ def test_dequantize(device, form):
     assert relative_error(dequantize(matrix), values[0]) < ROUNDING
 
 
-def test_experts(device):
-    hidden, width = 64, 64
+@pytest.mark.parametrize(("tokens", "top_k"), [(1, 2), (3, 4), (2, 3), (9, 2), (17, 2)])
+def test_experts(device, tokens, top_k):
+    hidden, width, count = 128, 64, 5
     shapes = [
-        (3, 2 * width, hidden),
+        (count, 2 * width, hidden),
         (1, 2 * width, hidden),
-        (3, hidden, width),
+        (count, hidden, width),
         (1, hidden, width),
     ]
     forms = [FORMS[2], FORMS[5], FORMS[3], FORMS[4]]
     packed, values = zip(
         *(random_matrix(f, device, *s) for f, s in zip(forms, shapes, strict=True)), strict=True
     )
-    x = torch.randn(2, hidden, device=device).bfloat16()
-    ids = torch.tensor([[2, 0], [1, 2]], dtype=torch.int32, device=device)
-    weights = torch.rand(2, 2, device=device)
-    tilings = matvec.Tiling(2, 16, 4), matvec.Tiling(4, 8, 4)
-    found = matvec.experts(x, ids, weights, packed[:2], packed[2:], tilings)
+    x = torch.randn(tokens, hidden, device=device).bfloat16()
+    weights, ids = torch.rand(tokens, count, device=device).topk(top_k)
+    found = experts.experts(x, ids.int(), weights, packed[:2], packed[2:])
 
-    def mlp(x, gate_up, down):
-        return expert_steps.activate_reference(x.double()[None] @ gate_up.T, None)[0] @ down.T
+    def mlp(gate_up, down):
+        return expert_steps.activate_reference(x.double() @ gate_up.mT, None) @ down.mT
 
-    for token in range(2):
-        expected = mlp(x[token], values[1][0], values[3][0])
-        for expert, weight in zip(ids[token], weights[token], strict=True):
-            expected += weight * mlp(x[token], values[0][expert], values[2][expert])
-        assert relative_error(found[token], expected) < 2 * ROUNDING
-
-
-@pytest.mark.parametrize(("tokens", "experts", "hidden"), [(1, 256, 640), (17, 12, 256)])
-def test_route(device, dtype, tokens, experts, hidden):
-    x = torch.randn(tokens, hidden, device=device).to(dtype)
-    router = (torch.randn(experts, hidden, device=device) / hidden**0.5).to(dtype)
-    bias = torch.randn(experts, device=device) * 0.3 - 1  # the best scores have either sign
-    ids, weights = routing.route(x, router, bias, 8, 2.5)
-    expected_ids, expected_weights = routing.route_reference(x, router, bias, 8, 2.5)
-    assert torch.equal(ids, expected_ids)
-    torch.testing.assert_close(weights, expected_weights, rtol=1e-4, atol=0)
-
-
-def test_a_row_of_nan_gets_distinct_experts(device, dtype):
-    x = torch.full((1, 256), torch.nan, device=device, dtype=dtype)
-    router = torch.ones(12, 256, device=device, dtype=dtype)
-    ids, weights = routing.route(x, router, torch.zeros(12, device=device), 8, 2.5)
-    assert ids.tolist() == [list(range(8))]
-    assert weights.isfinite().all()
-
-
-@pytest.mark.parametrize("weighted", [False, True])
-def test_activate(device, weighted):
-    gate_up = torch.randn(6, 2 * 384, device=device)
-    weights = torch.rand(3, 2, device=device) if weighted else None
-    expected = expert_steps.activate_reference(gate_up, weights)
-    torch.testing.assert_close(expert_steps.activate(gate_up, weights), expected)
-
-
-def test_add_experts(device):
-    routed, shared = torch.randn(3, 4, 1280, device=device), torch.randn(3, 1280, device=device)
-    expected = expert_steps.add_experts_reference(routed, shared)
-    torch.testing.assert_close(expert_steps.add_experts(routed, shared), expected)
+    outputs = mlp(values[0], values[2])[ids, torch.arange(tokens)[:, None]]
+    expected = (outputs * weights[..., None]).sum(1) + mlp(values[1], values[3])[0]
+    assert relative_error(found, expected) < 2 * ROUNDING

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from sparse_backend.kernel_benchmark.bare_gather import bare_gather
 from sparse_backend.kernel_benchmark.inputs import latent_cache, page_table
 from sparse_backend.kernels import sparse_attention
 from sparse_backend.kernels.cache import LATENT, PAGE, ROPE, ROW, Layout, Pages
@@ -48,6 +49,13 @@ def test_reference_is_ordinary_attention_over_the_chosen_rows():
 def test_matches_reference(tokens, heads, top_k, layout, dtype, device):
     cache_scale = torch.tensor(0.75, device=device)
     check(*case(tokens, heads, top_k, layout, dtype, device), cache_scale=cache_scale)
+
+
+@LAYOUTS
+def test_the_benchmark_s_bare_gather_reads_every_word(layout, dtype, device):
+    _, cache, indices = case(2, 8, 32, layout, dtype, device)
+    expected = (cache.view(torch.int32)[indices] >> 16).sum((1, 2)).int()
+    assert torch.equal(bare_gather(cache, indices), expected)
 
 
 @LAYOUTS

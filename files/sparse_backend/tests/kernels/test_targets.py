@@ -13,7 +13,7 @@ from sparse_backend.kernels.variants import ModelShape, call_every_variant
 
 KERNELS = {
     "attend", "_merge", "_read_context", "_mark_positions", "_attend_masked",
-    "_score_decode", "_score_prefill", "_place",
+    "_score_decode", "_score_prefill", "_place", "_thin_kernel", "_queries_kernel",
 }  # fmt: skip
 GPUS = pytest.mark.parametrize("gpu", [RTX_PRO_6000, B200, H100], ids=lambda gpu: gpu.capability)
 

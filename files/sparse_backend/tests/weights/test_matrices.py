@@ -45,7 +45,7 @@ def relative_error(found, expected):
 def test_products(quant, record_property):
     blocks, values = stored(quant, 1000, 512)
     matrix, errors = build_matrix([blocks], torch.bfloat16), {}
-    for tokens in (1, 3, 7, 100, 512, 1030):
+    for tokens in (1, 3, 7, 30, 100, 512, 1030):
         x = inputs(tokens, 512)
         errors["linear", tokens] = relative_error(matrix.linear(x), x.double() @ values.T)
 
@@ -116,7 +116,7 @@ def test_mixture_of_experts(types):
     def mlp(x, gate, up, down):
         return (torch.nn.functional.silu(x @ gate.mT) * (x @ up.mT)) @ down.mT
 
-    for tokens in (1, 2, 5, 12, 13, 300):
+    for tokens in (1, 2, 5, 33, 256, 300):
         x = inputs(tokens, 768)
         layer(x)
         graph = torch.cuda.CUDAGraph()

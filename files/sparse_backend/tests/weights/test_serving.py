@@ -87,7 +87,8 @@ def test_one_rank_with_speculative_decoding(quantized, tmp_path):
     assert 0 < accepted < drafts
 
 
-def test_two_ranks(quantized, tmp_path):
+def test_two_ranks(quantized, tmp_path, monkeypatch):
+    monkeypatch.setenv("VLLM_RESIDUAL_SP_MIN_TOKENS", "100")  # the ranks share out a long prompt
     with serve(quantized, tmp_path, {"tensor-parallel-size": 2}) as server:
         assert_matches_transformers(server, quantized)
         tokens = server.complete(SHORT_PROMPT, max_tokens=ANSWER_TOKENS)["token_ids"]

@@ -119,5 +119,11 @@ def test_our_kernels_compile_and_fit(glm_5, ranks):
     with cross_compile(RTX_PRO_6000) as kernels:
         compile_triton_kernels(glm_5(ranks))
     names = {kernel.name for kernel in kernels}
-    assert {"_linear_kernel", "_gate_up_kernel", "_down_kernel", "_choose_kernel"} <= names
+    assert {
+        "_linear_kernel",
+        "_gate_up_kernel",
+        "_down_kernel",
+        "_summed_down_kernel",
+        "_choose_kernel",
+    } <= names
     assert max(kernel.metadata.shared for kernel in kernels) <= RTX_PRO_6000.shared_bytes

@@ -30,6 +30,7 @@ def _our_layer_when_chosen(stock_layer: type) -> Callable[..., Any]:
 
         drop_deep_gemm()
         pin_portable_kernels()
+        replace_query_kernel()
         return TritonSparseAttention(vllm_config, *args, **kwargs)
 
     return build_layer
@@ -41,6 +42,12 @@ def drop_deep_gemm() -> None:
         "self positions q_c q_nope q_pe index_q_fp8 index_k index_weights_out kv_c k_pe "
         "ql_nope mqa_q output layer_name",
         why="run its own indexer and attention",
+    )
+
+    require(
+        f"{_MODEL}.attention:DeepseekV32Attention._should_prepare_mqa_query",
+        "self attn_metadata cudagraph_runtime_mode",
+        why="project queries into the latent space itself",
     )
 
     # The indexer builds this operator, which our layer never calls, and which refuses to
@@ -65,3 +72,28 @@ def pin_portable_kernels() -> None:
             lambda _: lambda *args, **kwargs: False,
             why="prepare queries with vLLM's Triton kernel on Blackwell too",
         )
+
+
+def replace_query_kernel() -> None:
+    # vLLM's starts 96 programs for each token, which takes a seventh of a prefill.
+    patch(
+        f"{_MODEL}.attention:fused_q",
+        _our_queries_where_they_fit,
+        "positions q_pe q_pe_cos_sin_cache index_q index_q_cos_sin_cache ql_nope q_scale "
+        "index_weights index_weights_softmax_scale index_weights_head_scale has_indexer "
+        "index_rope_interleave quantize_mqa",
+        why="prepare each token's queries in one program",
+    )
+
+
+def _our_queries_where_they_fit(stock_kernel: Callable[..., Any]) -> Callable[..., Any]:
+    from sparse_backend.kernels.queries import prepare_queries, prepare_queries_reference
+
+    def fused_q(*arguments: Any, **options: bool) -> Any:
+        if options["quantize_mqa"] or not options["index_rope_interleave"]:
+            return stock_kernel(*arguments, **options)
+        positions, q, table, index_q, index_table, _, _, weights, scale, head_scale = arguments
+        prepare = prepare_queries_reference if q.is_cpu else prepare_queries
+        return prepare(positions, q, table, index_q, index_table, weights, scale * head_scale)
+
+    return fused_q

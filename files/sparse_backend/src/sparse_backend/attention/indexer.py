@@ -7,6 +7,7 @@ import torch
 from vllm import envs
 from vllm.config import VllmConfig
 from vllm.model_executor.layers.indexer_topk import RADIX_TOPK_WORKSPACE_SIZE, get_indexer_topk
+from vllm.model_executor.layers.linear import UnquantizedLinearMethod
 from vllm.model_executor.models.deepseek_v2 import DeepseekV32IndexerCache
 from vllm.models.deepseek_v32.attention import DeepseekV32Indexer
 from vllm.utils.math_utils import round_up
@@ -21,6 +22,7 @@ from sparse_backend.kernels.indexer import (
     score_prefill,
     top_positions_reference,
 )
+from sparse_backend.kernels.thin_product import product
 
 _PERSISTENT_TOP_K_SIZES = (512, 1024, 2048)
 _ROW_ALIGNMENT = 256  # scores; the strictest that any of vLLM's top-k kernels asks for
@@ -43,6 +45,13 @@ class TritonIndexerCache(DeepseekV32IndexerCache):
         return TritonIndexerBackend
 
 
+class ThinLinearMethod(UnquantizedLinearMethod):
+    def apply(self, layer: Any, x: torch.Tensor, bias: None = None) -> torch.Tensor:
+        out = x.new_empty(len(x), len(layer.weight))
+        product(x.contiguous()[:, None], layer.weight.T[None], out[:, None])
+        return out
+
+
 class TritonIndexer(DeepseekV32Indexer):
     indexer_cache_cls = TritonIndexerCache
 
@@ -51,6 +60,7 @@ class TritonIndexer(DeepseekV32Indexer):
         requested = vllm_config.kernel_config.sparse_indexer_topk_backend
         self.top_k_backend = portable_top_k(requested, self.topk_tokens)
         get_indexer_topk(self.top_k_backend)  # built once, while the configuration is readable
+        self.wk_weights_proj.quant_method = ThinLinearMethod()
 
     def reserve_memory(self, device: torch.device) -> None:
         """Show vLLM's memory profile the most that a layer takes."""

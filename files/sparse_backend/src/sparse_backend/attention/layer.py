@@ -14,7 +14,7 @@ from vllm.v1.attention.backends.mla.sparse_utils import flat_kv_row_view
 from sparse_backend.attention.batch import Batch, Prefill
 from sparse_backend.attention.indexer import TritonIndexer, scratch_budget
 from sparse_backend.attention.shapes import model_shape
-from sparse_backend.kernels.cache import PAGE, Pages
+from sparse_backend.kernels.cache import LATENT, PAGE, Pages
 from sparse_backend.kernels.device import gpu_of
 from sparse_backend.kernels.masked_mha import (
     UpProjections,
@@ -22,6 +22,7 @@ from sparse_backend.kernels.masked_mha import (
     masked_attention,
     workspace_bytes,
 )
+from sparse_backend.kernels.thin_product import product
 from sparse_backend.kernels.variants import load_variants
 
 
@@ -33,6 +34,9 @@ class TritonSparseAttention(DeepseekV32Attention):
         self._shape = model_shape(vllm_config)
         if current_platform.is_cuda():
             load_variants(self._shape)
+
+    def _should_prepare_mqa_query(self, *_batch: Any) -> bool:
+        return False  # done below, and only for tokens that are gathered
 
     @eager_break_during_capture
     @maybe_transfer_kv_layer
@@ -47,7 +51,7 @@ class TritonSparseAttention(DeepseekV32Attention):
         index_weights_out: torch.Tensor,
         kv_c: torch.Tensor,
         k_pe: torch.Tensor,
-        ql_nope: torch.Tensor,  # q_nope, projected into the latent space
+        ql_nope: torch.Tensor,
         mqa_q: torch.Tensor,  # q_pe, rotated
         output: torch.Tensor,
         layer_name: str,
@@ -68,9 +72,11 @@ class TritonSparseAttention(DeepseekV32Attention):
         def gather_up_to(end: int) -> None:
             if end > done:
                 tokens = slice(done, end)
-                q = ql_nope[tokens], mqa_q[tokens]
+                q_latent = q_nope.new_empty(end - done, self.num_local_heads, LATENT)
+                product(q_nope[tokens], self.W_UK_T, q_latent)
+                q = q_latent, mqa_q[tokens]
                 latent, _ = self.impl.forward_mqa(q, cache, batch, self, tokens)
-                torch.bmm(latent.transpose(0, 1), self.W_UV, out=out[tokens].transpose(0, 1))
+                product(latent, self.W_UV, out[tokens])
 
         for prefill in batch.prefills:
             if self._prefers_mask(prefill, output.device):

@@ -19,4 +19,5 @@ def model_shape(vllm_config: VllmConfig) -> ModelShape:
         value_dim=model.v_head_dim,
         indexer_heads=model.index_n_heads,
         indexer_dim=model.index_head_dim,
+        hidden=model.hidden_size,
     )

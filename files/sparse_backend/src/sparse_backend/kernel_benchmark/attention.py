@@ -6,6 +6,7 @@ from functools import partial
 import torch
 
 from sparse_backend.kernel_benchmark.attention_peers import Peer, peers
+from sparse_backend.kernel_benchmark.bare_gather import bare_gather
 from sparse_backend.kernel_benchmark.inputs import (
     causal_choice,
     latent_cache,
@@ -34,12 +35,14 @@ def random_rows(
     table = page_table(1, len(cache) // PAGE, "cuda")
     ours = partial(sparse_attention, q, cache, scale=SCALE, lengths=counts)
     paged = partial(ours, pages=Pages(table, torch.zeros_like(counts)))
+    bare = {"bare gather": [partial(bare_gather, cache, pick) for pick in picks]}
     print_case(
         f"{Layout.of(cache).name} {tokens} x {heads} heads, {valid} of {len(cache)} rows",
         tokens * valid * cache[0].nbytes / bandwidth if len(cache) == CACHE_ROWS else None,
         {
             "ours": [partial(ours, pick) for pick in picks],
             "with page lookup": [partial(paged, pick) for pick in picks],
+            **(bare if valid == TOP_K else {}),
         },
         _peer_calls(q, cache, counts, list(picks)),
     )

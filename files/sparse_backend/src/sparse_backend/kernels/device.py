@@ -66,15 +66,22 @@ def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **options: Any) -> No
 
 
 def overlap_options(gpu: Gpu) -> dict[str, bool]:
-    """Launch options for a kernel that calls `await_inputs` before it touches memory."""
+    """Launch options for a kernel that calls `await_inputs` before it reads them or writes."""
     return {"OVERLAP": gpu.overlaps_launches, "launch_pdl": gpu.overlaps_launches}
 
 
 @triton.jit
+def admit_successor(OVERLAP: tl.constexpr) -> None:
+    if OVERLAP:
+        gdc_launch_dependents()
+
+
+@triton.jit
 def await_inputs(OVERLAP: tl.constexpr) -> None:
+    """Only then does the next kernel start, so it may at once read what is older than this one."""
     if OVERLAP:
         gdc_wait()
-        gdc_launch_dependents()
+    admit_successor(OVERLAP)
 
 
 @contextmanager

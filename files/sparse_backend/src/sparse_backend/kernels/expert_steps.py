@@ -71,16 +71,18 @@ def _add_experts_kernel(
     column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     inside = column < HIDDEN
     await_inputs(OVERLAP)
-    total = tl.load(shared + token * HIDDEN + column, inside).to(tl.float32)
+    total = tl.zeros((BLOCK,), tl.float32)
+    if shared is not None:
+        total += tl.load(shared + token * HIDDEN + column, inside)
     for slot in tl.static_range(TOP_K):
         total += tl.load(routed + (token * TOP_K + slot) * HIDDEN + column, inside)
     tl.store(out + token * HIDDEN + column, total, inside)
 
 
-def add_experts(routed: torch.Tensor, shared: torch.Tensor) -> torch.Tensor:
-    """The sum of `routed` [tokens, top_k, hidden] over its experts, plus `shared`."""
+def add_experts(routed: torch.Tensor, shared: torch.Tensor | None = None) -> torch.Tensor:
+    """The sum of `routed` [tokens, top_k, hidden] over its experts, plus any `shared`."""
     tokens, top_k, hidden = routed.shape
-    out = torch.empty_like(shared)
+    out = routed.new_empty(tokens, hidden)
     launch(
         _add_experts_kernel,
         (tokens, triton.cdiv(hidden, SUM_BLOCK)),

@@ -4,7 +4,13 @@ import torch
 import triton
 import triton.language as tl
 
-from sparse_backend.kernels.device import await_inputs, gpu_of, launch, overlap_options
+from sparse_backend.kernels.device import (
+    admit_successor,
+    await_inputs,
+    gpu_of,
+    launch,
+    overlap_options,
+)
 
 MAX_SPLITS = 64
 _VALUES_PER_PROGRAM = 1024
@@ -32,6 +38,7 @@ def _merge(
     row = tl.program_id(0).to(tl.int64)
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     split = tl.arange(0, SPLITS)[:, None]
+    admit_successor(OVERLAP)  # which loads only its weights meanwhile
     await_inputs(OVERLAP)
     log_sum = tl.load(log_sums + row * splits + split, split < splits, float("-inf"))
     values = tl.load(parts + (row * splits + split) * WIDTH + column, split < splits, 0.0)

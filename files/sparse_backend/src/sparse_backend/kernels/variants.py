@@ -9,7 +9,9 @@ from sparse_backend.kernels.cache import LATENT, PACKED_ROW_BYTES, PAGE, ROPE, R
 from sparse_backend.kernels.device import Gpu, compile_only, gpu_of
 from sparse_backend.kernels.indexer import ScoreInputs, score_decode, score_prefill
 from sparse_backend.kernels.masked_mha import HEAD_DIM, UpProjections, masked_attention
+from sparse_backend.kernels.queries import prepare_queries
 from sparse_backend.kernels.sparse_mla import sparse_attention_triton
+from sparse_backend.kernels.thin_product import thin_product
 from sparse_backend.kernels.token_places import place_tokens_triton
 
 _empty = partial(torch.empty, device="meta")
@@ -28,6 +30,7 @@ class ModelShape(NamedTuple):
     value_dim: int = HEAD_DIM
     indexer_heads: int = 32
     indexer_dim: int = 128
+    hidden: int = 6144
 
     @property
     def allows_mask(self) -> bool:
@@ -76,3 +79,21 @@ def call_every_variant(shape: ModelShape, gpu: Gpu) -> None:
         score_decode(inputs, _floats(tokens, PAGE))
         score_prefill(inputs, _floats(tokens, PAGE))
     place_tokens_triton(_ints(2), _ints(1), _ints(1), _ints(1))
+    _call_projections(shape)
+
+
+def _call_projections(shape: ModelShape) -> None:
+    values = partial(_empty, dtype=shape.dtype)
+    nope, index_width = shape.key_dim - ROPE, shape.indexer_dim + shape.indexer_heads
+    keys, head_values = values(shape.heads, nope + shape.value_dim, LATENT).split(
+        [nope, shape.value_dim], dim=1
+    )
+    for matrices in (keys, head_values.mT, values(index_width, shape.hidden).T[None]):
+        heads, inputs, outputs = matrices.shape
+        thin_product(values(1, heads, inputs), matrices, values(1, heads, outputs))
+    angles, index_q = values(1, ROPE), values(1, shape.indexer_heads, shape.indexer_dim)
+    for queries in (index_q, None):
+        prepare_queries(
+            _ints(1).long(), values(1, shape.heads, ROPE), angles, queries, angles,
+            values(1, shape.indexer_heads), 1.0,
+        )  # fmt: skip

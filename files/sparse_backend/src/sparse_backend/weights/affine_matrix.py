@@ -7,7 +7,7 @@ import torch
 from humming import ops
 from humming.transform import transform_humming_tensors
 
-from sparse_backend.kernels.packed import matvec
+from sparse_backend.kernels.packed import linear
 from sparse_backend.kernels.packed.dequantize import dequantize
 from sparse_backend.kernels.packed.layout import Form, Packed
 from sparse_backend.weights.affine import AFFINE_TYPES, scales_and_zeros
@@ -47,8 +47,8 @@ class AffineMatrix(Matrix):
     def linear(self, x: torch.Tensor) -> torch.Tensor:
         if len(x) > LINEAR_TOKENS[-1]:  # cuBLAS is quicker, even after the detour
             return x @ dequantize(self.packed).T
-        if matvec.beats_humming(len(x), self.packed):
-            return matvec.linear(x, self.packed)
+        if linear.beats_humming(len(x), self.packed):
+            return linear.linear(x, self.packed)
         return self._humming(x)
 
     def routed(self, x: torch.Tensor, routes: Routes) -> torch.Tensor:

@@ -1,7 +1,7 @@
 """GLM-5's mixture of experts as one layer, from the router to the summed output.
 
 vLLM's own runs the router, the top-k, the experts and the shared expert as a dozen launches. For
-a few tokens, which is how decoding spends its time, this one takes four.
+the batches of decoding, this one takes four to six.
 """
 
 from typing import Any
@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from sparse_backend.kernels import expert_steps, routing
-from sparse_backend.kernels.packed import matvec
+from sparse_backend.kernels.packed import experts as packed_experts
 from sparse_backend.kernels.packed.layout import Packed
 from sparse_backend.weights.architecture import Config
 from sparse_backend.weights.matrix import Matrix, Routes
@@ -58,11 +58,11 @@ class MixtureOfExperts(nn.Module):
     ) -> torch.Tensor:
         activate, add_experts = GPU_STEPS if x.is_cuda else CPU_STEPS
         routed, shared = self.experts, self.shared_expert
-        if len(x) <= matvec.MOST_EXPERT_TOKENS:
+        if len(x) <= packed_experts.BATCHES[-1]:
             gate_up = _packed(routed.gate_up_proj, shared.gate_up_proj)
             down = _packed(routed.down_proj, shared.down_proj)
             if gate_up and down:
-                return matvec.experts(x, ids, weights, gate_up, down)
+                return packed_experts.experts(x, ids, weights, gate_up, down)
         routes = Routes(ids, self.n_routed_experts)
         hidden = activate(routed.gate_up_proj.matrix.routed(x, routes), weights)
         outputs = routed.down_proj.matrix.routed(hidden, routes).view(len(x), self.top_k, -1)
@@ -76,4 +76,5 @@ CPU_STEPS = (expert_steps.activate_reference, expert_steps.add_experts_reference
 
 def _packed(routed: Projection, shared: Projection) -> tuple[Packed, Packed] | None:
     first, second = routed.matrix.packed, shared.matrix.packed
-    return (first, second) if first and second else None
+    is_unpadded = first and first.rows == first.form.padded_rows
+    return (first, second) if first and second and is_unpadded else None

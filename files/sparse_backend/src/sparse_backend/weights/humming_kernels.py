@@ -16,7 +16,7 @@ from sparse_backend.weights.affine import AFFINE_TYPES
 ROW_MULTIPLE = 128  # sm_120 has no kernel for 19,360 rows, the output head at TP 8
 # Humming would compile a kernel for every 8 more tokens, at 1 to 3 s each. These sizes get one,
 # which also serves the batches below it.
-LINEAR_TOKENS = (8, 16, 32, 64, 128, 256, 512)
+LINEAR_TOKENS = (32, 64, 128, 256, 512)
 EXPERT_ROUTES = (1024, 2048, 4096, 8192, 16384, 32768, 65536)
 UNBOUNDED = 1 << 30
 WIDEST_TMA_BOX = 256

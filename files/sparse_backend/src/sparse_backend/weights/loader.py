@@ -14,7 +14,7 @@ from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmb
 from vllm.model_executor.model_loader.base_loader import BaseModelLoader
 from vllm.model_executor.models.utils import is_pp_missing_parameter
 
-from sparse_backend.patches.fused_experts import building_fused_experts
+from sparse_backend.patches.fused_layers import building_fused_layers
 from sparse_backend.plugin import GGUF_FORMAT
 from sparse_backend.weights import architecture
 from sparse_backend.weights.architecture import Role, Weight
@@ -74,7 +74,7 @@ class GGUFLoader(BaseModelLoader):
         # GLM-5 needs it, transformers leaves it out of config.json, and vLLM defaults to false.
         for config in (model_config, vllm_config.model_config):
             config.hf_config.indexer_rope_interleave = True
-        with building_fused_experts():
+        with building_fused_layers():
             return super().create_model(vllm_config, model_config, prefix)
 
     @torch.no_grad()

@@ -8,7 +8,9 @@ import torch
 
 from sparse_backend.kernels import expert_steps, routing
 from sparse_backend.kernels.device import compile_only, gpu_of
-from sparse_backend.kernels.packed import matvec
+from sparse_backend.kernels.norm import add_and_normalize
+from sparse_backend.kernels.packed import experts as packed_experts
+from sparse_backend.kernels.packed import linear
 from sparse_backend.kernels.packed.dequantize import dequantize
 from sparse_backend.kernels.packed.layout import Form, Packed
 from sparse_backend.weights.affine import AFFINE_TYPES
@@ -17,7 +19,7 @@ from sparse_backend.weights.blocks import Quant
 from sparse_backend.weights.humming_kernels import ROW_MULTIPLE, kernels_for
 from sparse_backend.weights.plan import Plan
 
-SHAPES_AT_ONCE = 3  # each compiles its seven kernels at once
+SHAPES_AT_ONCE = 3  # each compiles all its kernels at once
 Product = tuple[Quant, tuple[int, ...]]  # a type and a shape
 
 
@@ -50,16 +52,16 @@ def compile_triton_kernels(plan: Plan) -> None:
     for quant, shape in _affine_products(plan):
         if len(shape) == 2:
             dequantize(matrix := _packed(quant, shape))
-            if matvec.beats_humming(1, matrix):
-                matvec.linear(_meta(1, shape[1]), matrix)
+            for tokens in linear.BATCHES:
+                if linear.beats_humming(tokens, matrix):
+                    linear.linear(_meta(tokens, shape[1]), matrix)
 
     config, layers = plan.config, products(plan)
     hidden, top_k = config.hidden_size, config.num_experts_per_tok
     router = _meta(config.n_routed_experts, hidden)
     for tokens in (routing.MOST_SPLIT_TOKENS + 1, 1):
-        ids, weights = routing.route(
-            _meta(tokens, hidden), router, router[:, 0].float(), top_k, 1.0
-        )
+        _, weights = routing.route(_meta(tokens, hidden), router, router[:, 0].float(), top_k, 1.0)
+    add_and_normalize(_meta(1, hidden), _meta(1, hidden), _meta(hidden), config.rms_norm_eps)
     gate_up = _meta(1, 2 * config.moe_intermediate_size // plan.ranks)
     expert_steps.activate(gate_up, weights)
     expert_steps.activate(gate_up, None)
@@ -73,7 +75,10 @@ def compile_triton_kernels(plan: Plan) -> None:
         ]
         if len(parts) == 4 and all(quant in AFFINE_TYPES for quant, _ in parts):
             up, shared_up, down, shared_down = (_packed(*part) for part in parts)
-            matvec.experts(_meta(1, hidden), ids, weights, (up, shared_up), (down, shared_down))
+            pairs = (up, shared_up), (down, shared_down)
+            for tokens in packed_experts.BATCHES:
+                routes = _meta(tokens, top_k).int(), _meta(tokens, top_k).float()
+                packed_experts.experts(_meta(tokens, hidden), *routes, *pairs)
 
 
 def _affine_products(plan: Plan) -> set[Product]:
@@ -87,4 +92,4 @@ def _meta(*shape: int) -> torch.Tensor:
 def _packed(quant: Quant, shape: tuple[int, ...]) -> Packed:
     affine, (rows, columns) = AFFINE_TYPES[quant], shape[-2:]
     form = Form(affine.bits, affine.group, affine.has_minimum, rows + -rows % ROW_MULTIPLE, columns)
-    return Packed(_meta(2).int(), _meta(2), None, form, rows)
+    return Packed(_meta(shape[0] if len(shape) == 3 else 1).int(), _meta(2), None, form, rows)

@@ -6,6 +6,7 @@ on a GPU that this project has never run on, agreeing with Humming's shows that 
 
 import torch
 
+from sparse_backend.kernels.packed import experts, linear
 from sparse_backend.weights.errors import ModelError
 from sparse_backend.weights.experts import MixtureOfExperts
 from sparse_backend.weights.humming_kernels import EXPERT_ROUTES, LINEAR_TOKENS
@@ -15,13 +16,14 @@ LARGEST_DISAGREEMENT = 0.1  # rounding gives about 0.01, and a misread layout ov
 
 
 def warm_up_linear(name: str, matrix: Matrix, columns: int) -> None:
-    batches = (1, *LINEAR_TOKENS, LINEAR_TOKENS[-1] + 1)
+    batches = (1, *linear.BATCHES, *LINEAR_TOKENS, LINEAR_TOKENS[-1] + 1)
     x = _inputs(batches[-1], columns)
     _compare(name, {tokens: matrix.linear(x[:tokens])[0].float() for tokens in batches})
 
 
 def warm_up_experts(name: str, layer: MixtureOfExperts) -> None:
-    batches = (1, *(routes // layer.top_k for routes in EXPERT_ROUTES))
+    for_humming = (routes // layer.top_k for routes in EXPERT_ROUTES)
+    batches = sorted({1, *linear.BATCHES, *experts.BATCHES, *for_humming})
     x = _inputs(batches[-1], layer.router.shape[1])
     layer.route(x[:1])
     ids, weights = layer.route(x)  # once for all, since its paths may break a tie differently

@@ -1,7 +1,7 @@
-"""vLLM's decoder layer names its mixture of experts outright, and has no hook for another one.
+"""vLLM's decoder layer names its mixture of experts and its norm outright, with no hook for others.
 
 A quantization method reaches only the routed experts, not the router and the shared expert that
-ours fuses with them. So ours takes the name for as long as a GGUF model is being built.
+ours fuses with them. So ours take the names for as long as a GGUF model is being built.
 """
 
 from contextlib import AbstractContextManager
@@ -10,14 +10,16 @@ from unittest import mock
 
 from sparse_backend.patches.checked import require
 from sparse_backend.weights.experts import MixtureOfExperts
+from sparse_backend.weights.norm import OverlappingNorm
 
 _MODULE = "vllm.models.deepseek_v32.nvidia.model"
 
 
-def building_fused_experts() -> AbstractContextManager[Any]:
+def building_fused_layers() -> AbstractContextManager[Any]:
     require(
         f"{_MODULE}:DeepseekV2MoE",
         "config parallel_config quant_config reduce_results prefix routed_scale_mode",
         why="run the router and all experts of a GGUF as one layer",
     )
-    return mock.patch(f"{_MODULE}.DeepseekV2MoE", MixtureOfExperts)
+    require(f"{_MODULE}:RMSNorm.forward_cuda", "self x residual", why="overlap the norms")
+    return mock.patch.multiple(_MODULE, DeepseekV2MoE=MixtureOfExperts, RMSNorm=OverlappingNorm)
