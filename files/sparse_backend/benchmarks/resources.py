@@ -6,13 +6,18 @@ It needs no GPU.
 import re
 import subprocess
 import tempfile
+from pathlib import Path
 from typing import Any
 
 import triton
 
+from devtools import configs
+from devtools.synthetic import write_model
 from sparse_backend.kernels.cache import Layout
 from sparse_backend.kernels.device import RTX_PRO_6000, cross_compile
 from sparse_backend.kernels.variants import ModelShape, call_every_variant
+from sparse_backend.weights.plan import Plan
+from sparse_backend.weights.precompile import compile_triton_kernels
 
 
 def registers_and_spills(kernel: Any) -> tuple[int, int]:
@@ -26,18 +31,26 @@ def registers_and_spills(kernel: Any) -> tuple[int, int]:
     return int(registers), int(stack)
 
 
+def glm_5_on_eight_gpus() -> Plan:
+    config = configs.glm_5(num_hidden_layers=2, first_k_dense_replace=1)
+    with tempfile.TemporaryDirectory() as folder:
+        write_model(Path(folder), config, empty=True)
+        return Plan.checked(Path(folder), config, 8)
+
+
 def main() -> None:
     with cross_compile(RTX_PRO_6000) as kernels:
         for layout in Layout:
             for heads in (8, 16):
                 call_every_variant(ModelShape(heads, layout), RTX_PRO_6000)
-    print(f"Triton {triton.__version__}\nkernel          shared  registers  spilled")
+        compile_triton_kernels(glm_5_on_eight_gpus())
+    print(f"Triton {triton.__version__}\nkernel                 shared  registers  spilled")
     for kernel in sorted(kernels, key=lambda kernel: kernel.name):
         registers, spilled = registers_and_spills(kernel)
         names = kernel.src.fn.arg_names
-        constants = [f"{names[i]}={v}" for (i,), v in kernel.src.constants.items() if v is not None]
+        constants = [f"{names[i[0]]}={v}" for i, v in kernel.src.constants.items() if v is not None]
         usage = f"{kernel.metadata.shared:>7} {registers:>10} {spilled:>8}"
-        print(f"{kernel.name:<14} {usage} ", *constants)
+        print(f"{kernel.name:<21} {usage} ", *constants)
 
 
 if __name__ == "__main__":

@@ -40,9 +40,10 @@ def main() -> None:
     if not current_platform.is_cuda():
         return
     if plan:
+        from sparse_backend.kernels.device import cross_compile
         from sparse_backend.weights.precompile import precompile
 
-        precompile(plan)
+        precompile(plan, cross_compile)
     attention.precompile(vllm_config)
 
 

@@ -1,7 +1,10 @@
 """GLM-5's real shapes against the RTX PRO 6000's limits. No GPU runs: a stand-in describes it."""
 
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import humming.device
 import pytest
@@ -10,12 +13,13 @@ from humming.kernel.humming import HummingKernel
 
 from devtools import configs
 from devtools.synthetic import write_model
+from sparse_backend.kernels import device
 from sparse_backend.kernels.device import RTX_PRO_6000, cross_compile
 from sparse_backend.weights.affine import AFFINE_TYPES
 from sparse_backend.weights.blocks import Quant
-from sparse_backend.weights.humming_kernels import kernels_for
+from sparse_backend.weights.humming_kernels import Kernels, kernels_for
 from sparse_backend.weights.plan import Plan
-from sparse_backend.weights.precompile import compile_triton_kernels, products
+from sparse_backend.weights.precompile import compile_triton_kernels, precompile, products
 
 STAND_IN = SimpleNamespace(
     index=0,
@@ -112,6 +116,22 @@ def test_humming_compiles(sm_120, quant, shape):
     assert kernel.sm_version_str == "120a"
 
     assert Path(kernel.kernel_filename).read_bytes().startswith(b"\x7fELF")
+
+
+def test_staging_compiles_for_the_host_s_gpu(sm_120, glm_5, monkeypatch):
+    monkeypatch.setattr(device, "_installed_gpu", lambda _: RTX_PRO_6000)
+    monkeypatch.setattr(Kernels, "compile", humming_compiles := mock.Mock())
+    compiled = []
+
+    @contextmanager
+    def recording(gpu):
+        with cross_compile(gpu) as kernels:
+            yield
+        compiled.extend(kernels)
+
+    precompile(glm_5(8), recording)
+    assert {kernel.metadata.target.arch for kernel in compiled} == {120}
+    assert humming_compiles.call_count == len({*chain(*products(glm_5(8)).values())})
 
 
 @pytest.mark.parametrize("ranks", [8, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 4))])

@@ -1,6 +1,8 @@
 """What the kernels know about the GPU, and the one place that launches or compiles them."""
 
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -30,6 +32,7 @@ RTX_PRO_6000 = Gpu(120, 188, 101_376)
 B200 = Gpu(100, 148, 232_448)
 H100 = Gpu(90, 132, 232_448)
 _INTERPRETER = Gpu(0, 4, 32_768)
+_MOST_COMPILERS = 8  # a server may be running on the other cores
 
 
 @dataclass
@@ -100,13 +103,21 @@ def compile_only(gpu: Gpu) -> Iterator[list[Any]]:
 
 @contextmanager
 def cross_compile(gpu: Gpu) -> Iterator[list[Any]]:
-    """Like `compile_only`, for a GPU that may be absent or full. It fills Triton's disk cache."""
+    """Like `compile_only`, for a GPU that may be absent or full. It fills Triton's disk cache.
+
+    Several kernels compile at once, so the list is ready only after the block.
+    """
     drivers = triton.runtime.driver
     previous = drivers._active  # the public property would start CUDA
     drivers.set_active(_CompilerOnlyDriver(gpu))
     try:
-        with compile_only(gpu) as kernels:
+        with (
+            ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)) as pool,
+            triton.AsyncCompileMode(pool),
+            compile_only(gpu) as kernels,
+        ):
             yield kernels
+        kernels[:] = [k.result() if isinstance(k, triton.FutureKernel) else k for k in kernels]
     finally:
         drivers.set_active(previous)
 

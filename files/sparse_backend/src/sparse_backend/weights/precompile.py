@@ -1,13 +1,16 @@
 """Compile a plan's kernels without its weights, so also while another server holds the GPUs."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from itertools import groupby
+from typing import Any
 
 import torch
 
 from sparse_backend.kernels import expert_steps, routing
-from sparse_backend.kernels.device import compile_only, gpu_of
+from sparse_backend.kernels.device import Gpu, compile_only, gpu_of
 from sparse_backend.kernels.norm import add_and_normalize
 from sparse_backend.kernels.packed import experts as packed_experts
 from sparse_backend.kernels.packed import linear
@@ -36,12 +39,14 @@ def products(plan: Plan) -> dict[str, list[Product]]:
     return found
 
 
-def precompile(plan: Plan) -> None:
+def precompile(
+    plan: Plan, compiling: Callable[[Gpu], AbstractContextManager[Any]] = compile_only
+) -> None:
     """Humming compiles in child processes, beside Triton's work in this one."""
     gpu = torch.cuda.current_device()
     with ThreadPoolExecutor(SHAPES_AT_ONCE) as pool:
         jobs = [pool.submit(kernels_for(*p).compile, gpu) for p in sorted(_affine_products(plan))]
-        with compile_only(gpu_of(torch.device("cuda", gpu))):
+        with compiling(gpu_of(torch.device("cuda", gpu))):
             compile_triton_kernels(plan)
     for job in jobs:
         job.result()
