@@ -106,6 +106,22 @@ def test_queries_are_prepared_in_triton_on_sm120(report_capability, monkeypatch)
     assert prepare_queries() == (1, 1)
 
 
+@pytest.mark.parametrize(
+    ("interleaved", "quantized", "is_ours"),
+    [(True, False, True), (False, False, False), (True, True, False)],
+)
+def test_our_queries_replace_only_what_they_compute(interleaved, quantized, is_ours, monkeypatch):
+    stock = mock.create_autospec(stock_kernels.fused_q)
+    monkeypatch.setattr(stock_attention, "fused_q", stock)
+    hooks.replace_query_kernel()
+    q, no_turn = torch.randn(1, 8, 64), torch.cat([torch.ones(1, 32), torch.zeros(1, 32)], 1)
+    result = stock_attention.fused_q(
+        torch.zeros(1).long(), q, no_turn, None, None, q, torch.ones(1), None, 0.0, 0.0,
+        has_indexer=False, index_rope_interleave=interleaved, quantize_mqa=quantized,
+    )  # fmt: skip
+    assert torch.equal(result[2], q) if is_ours else result is stock.return_value
+
+
 def test_indexer_scales_stay_float32_on_sm100(report_capability):
     report_capability(10)
     assert stock_kernels.mqa_logits_use_mx_scales()

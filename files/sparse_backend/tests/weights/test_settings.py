@@ -9,7 +9,7 @@ from vllm_gguf_plugin.loader import GGUFModelLoader
 from devtools import configs
 from devtools.synthetic import write_model
 from sparse_backend import plugin
-from sparse_backend.patches.fused_experts import building_fused_experts
+from sparse_backend.patches.fused_layers import building_fused_layers
 from sparse_backend.patches.other_ggufs import refuse_split_loading
 from sparse_backend.weights.errors import ModelError
 from sparse_backend.weights.experts import MixtureOfExperts
@@ -60,7 +60,7 @@ def test_the_other_gguf_loader_refuses_tensor_parallelism(tmp_path):
 def test_other_models_keep_vllm_s_experts():
     from vllm.models.deepseek_v32.nvidia import model
 
-    with building_fused_experts():
+    with building_fused_layers():
         assert model.DeepseekV2MoE is MixtureOfExperts
     assert model.DeepseekV2MoE.__module__.startswith("vllm.")
 
