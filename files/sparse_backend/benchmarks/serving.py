@@ -21,7 +21,7 @@ from devtools import configs
 from devtools.server import MODEL_NAME, Server, rendered, serving
 from devtools.synthetic import write_model
 
-CONFIG = configs.one_rank(24)  # with fewer layers, vLLM's Python sets the pace for one user
+CONFIG = configs.one_rank(24)  # with 16, one user's step takes longer than its kernels
 COMMON_FLAGS = {
     "max-model-len": 16384,
     "max-num-seqs": 32,

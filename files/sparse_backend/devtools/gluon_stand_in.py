@@ -97,8 +97,10 @@ class Language:
         return tl.full(like.shape, value, dtype)
 
     def inline_asm_elementwise(self, asm: str, _: str, args: list, *__: Any, **___: Any) -> Any:
-        instruction = next(name for name in INSTRUCTIONS if name in asm)
-        return INSTRUCTIONS[instruction](*args)
+        for instruction, imitate in INSTRUCTIONS.items():
+            if instruction in asm:
+                return imitate(*args)
+        raise NotImplementedError(asm)
 
 
 def _from_e4m3(pairs: tl.tensor) -> tuple[tl.tensor, ...]:

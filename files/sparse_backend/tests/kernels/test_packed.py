@@ -5,7 +5,7 @@ from sparse_backend.kernels import expert_steps
 from sparse_backend.kernels.device import B200, H100, RTX_PRO_6000
 from sparse_backend.kernels.packed import experts, linear
 from sparse_backend.kernels.packed.dequantize import dequantize
-from sparse_backend.kernels.packed.layout import Form, Packed, pack_reference, pieces
+from sparse_backend.kernels.packed.layout import pack_reference, pieces
 from sparse_backend.kernels.packed.tiling import Tiling
 
 # Bits, group and zero points: each width, and each kind of scale table.
@@ -75,9 +75,8 @@ def test_linear(device, form, tiling):
 @pytest.mark.parametrize("gpu", [RTX_PRO_6000, B200, H100], ids=lambda gpu: gpu.capability)
 @pytest.mark.parametrize("rows", [2048, 2624, 4096, 6144, 19360])
 def test_linear_plans_keep_most_multiprocessors_busy(gpu, rows):
-    matrix = Packed(None, None, None, Form(8, 32, False, rows, 2048), rows)
     for tokens in linear.BATCHES:
-        tiling = linear.plan(tokens, matrix, gpu)
+        tiling = linear.plan(tokens, rows, 8, gpu)
         programs = -(-tokens // tiling.tokens) * rows / (8 * tiling.strips)
         assert programs > gpu.multiprocessors / 3
 
@@ -110,4 +109,5 @@ def test_experts(device, tokens, top_k):
 
     outputs = mlp(values[0], values[2])[ids, torch.arange(tokens)[:, None]]
     expected = (outputs * weights[..., None]).sum(1) + mlp(values[1], values[3])[0]
-    assert relative_error(found, expected) < 2 * ROUNDING
+    for token in range(tokens):
+        assert relative_error(found[token], expected[token]) < 2 * ROUNDING

@@ -44,12 +44,6 @@ def drop_deep_gemm() -> None:
         why="run its own indexer and attention",
     )
 
-    require(
-        f"{_MODEL}.attention:DeepseekV32Attention._should_prepare_mqa_query",
-        "self attn_metadata cudagraph_runtime_mode",
-        why="project queries into the latent space itself",
-    )
-
     # The indexer builds this operator, which our layer never calls, and which refuses to
     # exist without DeepGEMM.
     def unless_chosen(operator: type) -> Callable[..., Any]:
@@ -75,6 +69,12 @@ def pin_portable_kernels() -> None:
 
 
 def replace_query_kernel() -> None:
+    require(
+        f"{_MODEL}.attention:DeepseekV32Attention._should_prepare_mqa_query",
+        "self attn_metadata cudagraph_runtime_mode",
+        why="project queries into the latent space itself",
+    )
+
     # vLLM's starts 96 programs for each token, which takes a seventh of a prefill.
     patch(
         f"{_MODEL}.attention:fused_q",

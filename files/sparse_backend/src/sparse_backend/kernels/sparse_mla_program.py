@@ -17,6 +17,7 @@ from triton.experimental.gluon.language.nvidia.ampere import async_copy, mma_v2
 
 from sparse_backend.kernels import cache as geometry
 from sparse_backend.kernels.device import await_inputs
+from sparse_backend.kernels.warp_batch import numbers_along, product_layout
 
 _PLAIN = gl.constexpr(int(geometry.Layout.PLAIN))
 _FP8 = gl.constexpr(int(geometry.Layout.FP8))
@@ -43,7 +44,7 @@ def attend(
     HEADS: gl.constexpr, ROWS: gl.constexpr, TILES: gl.constexpr, BUFFERS: gl.constexpr,
     OVERLAP: gl.constexpr,
 ) -> None:  # fmt: skip
-    PRODUCT: gl.constexpr = gl.NVMMADistributedLayout([2, 0], [4, 1, 1], [1, 16, 8])
+    PRODUCT: gl.constexpr = product_layout(4)
     LEFT: gl.constexpr = gl.DotOperandLayout(0, PRODUCT, 2)
     RIGHT: gl.constexpr = gl.DotOperandLayout(1, PRODUCT, 2)
     KEYS: gl.constexpr = gl.DotOperandLayout(0, PRODUCT, 2 if LAYOUT == _PLAIN else 4)
@@ -206,10 +207,8 @@ def _load_query(
     q: gl.tensor, head_stride: gl.tensor, first_head: gl.tensor, heads: gl.tensor,
     COLUMNS: gl.constexpr, HEADS: gl.constexpr, LAYOUT: gl.constexpr,
 ) -> gl.tensor:  # fmt: skip
-    quarter = gl.arange(0, 4, gl.SliceLayout(1, gl.SliceLayout(2, LAYOUT)))[:, None, None]
-    column = gl.arange(0, COLUMNS, gl.SliceLayout(0, gl.SliceLayout(2, LAYOUT)))[None, :, None]
-    head = first_head + gl.arange(0, HEADS, gl.SliceLayout(0, gl.SliceLayout(1, LAYOUT)))
-    head = gl.minimum(head, heads - 1).to(gl.int64)[None, None, :]
+    quarter, column = numbers_along(4, 0, LAYOUT), numbers_along(COLUMNS, 1, LAYOUT)
+    head = gl.minimum(first_head + numbers_along(HEADS, 2, LAYOUT), heads - 1).to(gl.int64)
     return gl.load(q + head * head_stride + (quarter * COLUMNS + column))
 
 

@@ -10,6 +10,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.ampere import mma_v2
 
 from sparse_backend.kernels.device import await_inputs, gpu_of, launch, overlap_options
+from sparse_backend.kernels.warp_batch import numbers_along, product_layout
 
 _TOKENS = 16  # of a program
 _DEPTH = 32  # inputs that a warp takes at a time
@@ -39,17 +40,6 @@ def thin_product(x: torch.Tensor, matrices: torch.Tensor, out: torch.Tensor) -> 
     )  # fmt: skip
 
 
-@gluon.jit
-def _axis(SIZE: gl.constexpr, AXIS: gl.constexpr, LAYOUT: gl.constexpr) -> gl.tensor:
-    """Numbers along one of three axes."""
-    if AXIS == 0:
-        return gl.arange(0, SIZE, gl.SliceLayout(1, gl.SliceLayout(2, LAYOUT)))[:, None, None]
-    elif AXIS == 1:  # noqa: RET505 (Triton compiles on after a return)
-        return gl.arange(0, SIZE, gl.SliceLayout(0, gl.SliceLayout(2, LAYOUT)))[None, :, None]
-    else:
-        return gl.arange(0, SIZE, gl.SliceLayout(0, gl.SliceLayout(1, LAYOUT)))[None, None, :]
-
-
 @gluon.jit(do_not_specialize=["tokens"])
 def _thin_kernel(
     x: gl.tensor, x_token_stride: gl.tensor, x_head_stride: gl.tensor,
@@ -61,7 +51,7 @@ def _thin_kernel(
     OVERLAP: gl.constexpr,
 ) -> None:  # fmt: skip
     """Tensors are indexed [warp, ...]: each warp sums its own share of the inputs."""
-    PRODUCT: gl.constexpr = gl.NVMMADistributedLayout([2, 0], [WARPS, 1, 1], [1, 16, 8])
+    PRODUCT: gl.constexpr = product_layout(WARPS)
     LEFT: gl.constexpr = gl.DotOperandLayout(0, PRODUCT, 8)
     RIGHT: gl.constexpr = gl.DotOperandLayout(1, PRODUCT, 8)
     BY_OUTPUT: gl.constexpr = gl.BlockedLayout([1, 1, 8], [1, 16, 2], [WARPS, 1, 1], [2, 1, 0])
@@ -70,16 +60,16 @@ def _thin_kernel(
     first_token, first_output = gl.program_id(0) * TOKENS, gl.program_id(1) * WIDTH
     head = gl.program_id(2)
 
-    depth = _axis(WARPS, 0, STORED) * DEPTH + _axis(DEPTH, 1, STORED)
-    output = first_output + _axis(WIDTH, 2, STORED)
+    depth = numbers_along(WARPS, 0, STORED) * DEPTH + numbers_along(DEPTH, 1, STORED)
+    output = first_output + numbers_along(WIDTH, 2, STORED)
     matrices += head * matrix_stride + (depth * INPUT_STRIDE + output * OUTPUT_STRIDE)
     weights: gl.tuple = ()
     for start in gl.static_range(0, INPUTS, WARPS * DEPTH):
         inside = (depth < INPUTS - start) & (output < OUTPUTS)
         weights += (gl.load(matrices + start * INPUT_STRIDE, inside, 0.0),)
     await_inputs(OVERLAP)
-    token = gl.minimum(first_token + _axis(TOKENS, 1, LEFT), tokens - 1)
-    depth = _axis(WARPS, 0, LEFT) * DEPTH + _axis(DEPTH, 2, LEFT)
+    token = gl.minimum(first_token + numbers_along(TOKENS, 1, LEFT), tokens - 1)
+    depth = numbers_along(WARPS, 0, LEFT) * DEPTH + numbers_along(DEPTH, 2, LEFT)
     x += head * x_head_stride + (token * x_token_stride + depth)
     values: gl.tuple = ()
     for start in gl.static_range(0, INPUTS, WARPS * DEPTH):
@@ -88,6 +78,9 @@ def _thin_kernel(
     for step in gl.static_range(len(weights)):
         sums = mma_v2(values[step], gl.convert_layout(weights[step], RIGHT), sums)
     result = gl.sum(gl.convert_layout(sums, SUMS), 0)[None, :, :]
-    token, output = first_token + _axis(TOKENS, 1, SUMS), first_output + _axis(WIDTH, 2, SUMS)
+    token, output = (
+        first_token + numbers_along(TOKENS, 1, SUMS),
+        first_output + numbers_along(WIDTH, 2, SUMS),
+    )
     out += head * out_head_stride + (token * out_token_stride + output)
     gl.store(out, result, (token < tokens) & (output < OUTPUTS))

@@ -71,19 +71,23 @@ def compile_triton_kernels(plan: Plan) -> None:
     expert_steps.activate(gate_up, weights)
     expert_steps.activate(gate_up, None)
     expert_steps.add_experts(_meta(1, top_k, hidden), _meta(1, hidden))
-    for mixture in {name.partition(".experts.")[0] for name in layers if ".experts." in name}:
-        parts = [
-            product
-            for projection in ("gate_up_proj", "down_proj")
-            for module in ("experts", "shared_expert")
-            for product in layers[f"{mixture}.{module}.{projection}"]
-        ]
+    mixtures = {name.partition(".experts.")[0] for name in layers if ".experts." in name}
+    for parts in {_mixture_products(layers, mixture) for mixture in mixtures}:
         if len(parts) == 4 and all(quant in AFFINE_TYPES for quant, _ in parts):
             up, shared_up, down, shared_down = (_packed(*part) for part in parts)
             pairs = (up, shared_up), (down, shared_down)
             for tokens in packed_experts.BATCHES:
                 routes = _meta(tokens, top_k).int(), _meta(tokens, top_k).float()
                 packed_experts.experts(_meta(tokens, hidden), *routes, *pairs)
+
+
+def _mixture_products(layers: dict[str, list[Product]], mixture: str) -> tuple[Product, ...]:
+    return tuple(
+        product
+        for projection in ("gate_up_proj", "down_proj")
+        for module in ("experts", "shared_expert")
+        for product in layers[f"{mixture}.{module}.{projection}"]
+    )
 
 
 def _affine_products(plan: Plan) -> set[Product]:

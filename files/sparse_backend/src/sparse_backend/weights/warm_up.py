@@ -16,7 +16,7 @@ LARGEST_DISAGREEMENT = 0.1  # rounding gives about 0.01, and a misread layout ov
 
 
 def warm_up_linear(name: str, matrix: Matrix, columns: int) -> None:
-    batches = (1, *linear.BATCHES, *LINEAR_TOKENS, LINEAR_TOKENS[-1] + 1)
+    batches = sorted({1, *linear.BATCHES, *LINEAR_TOKENS, LINEAR_TOKENS[-1] + 1})
     x = _inputs(batches[-1], columns)
     _compare(name, {tokens: matrix.linear(x[:tokens])[0].float() for tokens in batches})
 

@@ -1,5 +1,7 @@
 """A linear layer for a few tokens, where launches and latency outweigh arithmetic."""
 
+from functools import cache
+
 import torch
 import triton
 from triton.experimental import gluon
@@ -43,15 +45,16 @@ def beats_humming(tokens: int, matrix: Packed) -> bool:
     return tokens <= (BATCHES[-1] if weights <= _MOST_WEIGHTS else _FEW_TOKENS)
 
 
-def plan(tokens: int, matrix: Packed, gpu: Gpu) -> Tiling:
+@cache
+def plan(tokens: int, rows: int, bits: int, gpu: Gpu) -> Tiling:
     """The tiling that leaves the busiest multiprocessor the least to read."""
     batch = next(size for size in BATCHES if size >= tokens)
 
     def programs(tile: tuple[int, int]) -> int:
-        return triton.cdiv(batch, tile[0]) * triton.cdiv(matrix.rows, 8 * tile[1])
+        return triton.cdiv(batch, tile[0]) * triton.cdiv(rows, 8 * tile[1])
 
     def column_bytes(tile: tuple[int, int]) -> int:
-        one_program = 2 * min(tile[0], batch) + matrix.form.bits * tile[1]
+        one_program = 2 * min(tile[0], batch) + bits * tile[1]
         return triton.cdiv(programs(tile), gpu.multiprocessors) * one_program
 
     tile = min((t for t in _TILES if t[0] <= batch or t == (8, 8)), key=column_bytes)
@@ -64,7 +67,7 @@ def plan(tokens: int, matrix: Packed, gpu: Gpu) -> Tiling:
 
 def linear(x: torch.Tensor, matrix: Packed, tiling: Tiling | None = None) -> torch.Tensor:
     """`x @ matrix.T`, for bf16 `x` [tokens, columns]."""
-    tiling = tiling or plan(len(x), matrix, gpu_of(x.device))
+    tiling = tiling or plan(len(x), matrix.rows, matrix.form.bits, gpu_of(x.device))
     out = x.new_empty(len(x), matrix.rows)
     strips = triton.cdiv(matrix.rows, 64) * 8
     launch(

@@ -3,6 +3,7 @@
 Loading is apart from multiplying, so that weights are in flight before the input exists.
 """
 
+import triton
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.ampere import mma_v2
@@ -15,21 +16,21 @@ from sparse_backend.kernels.packed.registers import (
     stack,
     thread_numbers,
 )
-from sparse_backend.kernels.packed.sums import product_layout
 from sparse_backend.kernels.packed.unpack import load_group, unpack_group
+from sparse_backend.kernels.warp_batch import product_layout
 
 _KEPT = gl.constexpr("")  # in the caches, for the next program
 
 
 @gluon.constexpr_function
 def _rounds(columns: int, stride: int, depth: int) -> int:
-    return -(-columns // (32 * stride * depth))
+    return triton.cdiv(columns, 32 * stride * depth)
 
 
 @gluon.constexpr_function
 def _steps(columns: int, stride: int, depth: int) -> int:
     """Of each round."""
-    return -(-columns // (32 * stride * _rounds(columns, stride, depth)))
+    return triton.cdiv(columns, 32 * stride * _rounds(columns, stride, depth))
 
 
 @gluon.jit

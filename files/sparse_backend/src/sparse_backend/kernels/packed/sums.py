@@ -4,11 +4,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from sparse_backend.kernels.packed.unpack import UNIT
-
-
-@gluon.constexpr_function
-def product_layout(warps: int) -> gl.NVMMADistributedLayout:
-    return gl.NVMMADistributedLayout([2, 0], [warps, 1, 1], [1, 16, 8])
+from sparse_backend.kernels.warp_batch import product_layout
 
 
 @gluon.jit
