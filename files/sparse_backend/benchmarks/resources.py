@@ -41,7 +41,7 @@ def glm_5_on_eight_gpus() -> Plan:
 def main() -> None:
     with cross_compile(RTX_PRO_6000) as kernels:
         for layout in Layout:
-            for heads in (8, 16):
+            for heads in (8, 16, 64):
                 call_every_variant(ModelShape(heads, layout), RTX_PRO_6000)
         compile_triton_kernels(glm_5_on_eight_gpus())
     print(f"Triton {triton.__version__}\nkernel                 shared  registers  spilled")

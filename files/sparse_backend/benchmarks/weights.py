@@ -49,12 +49,12 @@ def inputs(tokens: int, columns: int) -> torch.Tensor:
     return torch.randn(tokens, columns, device="cuda", dtype=torch.bfloat16)
 
 
-def mixture(build: Build, seed: int) -> MixtureOfExperts:
+def mixture(build: Build, seed: int, favourites: int) -> MixtureOfExperts:
     torch.manual_seed(seed)
     with torch.device("cuda"):
         layer = MixtureOfExperts(configs.one_rank(2))
     layer.router.data = inputs(EXPERTS, HIDDEN) / HIDDEN**0.5
-    layer.router_bias.data.zero_()
+    layer.router_bias.data.zero_()[:favourites] = 1
     layer.experts.gate_up_proj.matrix = matrix(build, Quant.Q4_K, EXPERTS, 2 * WIDTH, HIDDEN)
     layer.experts.down_proj.matrix = matrix(build, Quant.Q5_K, EXPERTS, HIDDEN, WIDTH)
     layer.shared_expert.gate_up_proj.matrix = matrix(build, Quant.Q8_0, 2 * WIDTH, HIDDEN)
@@ -67,9 +67,10 @@ def stored_bytes(quant: Quant, values: int) -> float:
     return values * block_bytes / block_values
 
 
-def time_experts(batches: Sequence[int], bandwidth: float) -> None:
-    ours = [mixture(build_matrix, seed) for seed in range(LAYERS)]
-    theirs = [mixture(gguf_stack.PluginMatrix, seed) for seed in range(LAYERS)]
+def time_experts(batches: Sequence[int], bandwidth: float, favourites: int = 0) -> None:
+    """Every token chooses the `favourites`, and its other experts at random."""
+    ours = [mixture(build_matrix, seed, favourites) for seed in range(LAYERS)]
+    theirs = [mixture(gguf_stack.PluginMatrix, seed, favourites) for seed in range(LAYERS)]
     values = WIDTH * HIDDEN
     expert_bytes = stored_bytes(Quant.Q4_K, 2 * values) + stored_bytes(Quant.Q5_K, values)
     for tokens in batches:
@@ -79,7 +80,7 @@ def time_experts(batches: Sequence[int], bandwidth: float) -> None:
         floor = max(size / bandwidth, 6 * tokens * (TOP_K + 1) * values / FLOPS_PER_MICROSECOND)
         baseline = [partial(gguf_stack.mixture_of_experts, layer, x) for layer in theirs[:count]]
         print_case(
-            f"experts with router and shared expert, {tokens} tokens",
+            f"experts with router and shared expert, {favourites} favourites, {tokens} tokens",
             floor,
             {"ours": [partial(layer, x) for layer in ours[:count]]},
             {"vllm-gguf-plugin": baseline.copy},
@@ -124,7 +125,8 @@ def main() -> None:
     batches = parser.parse_args().tokens
     bandwidth = memory_bytes_per_microsecond()
     print_heading(bandwidth)
-    time_experts(batches, bandwidth)
+    for favourites in (0, TOP_K // 2):
+        time_experts(batches, bandwidth, favourites)
     for quant in (Quant.Q8_0, Quant.Q4_K):
         time_linears("a layer's four linears", quant, LINEARS, batches, bandwidth)
     time_linears("output head", Quant.Q6_K, [HEAD], [n for n in batches if n < 1000], bandwidth)

@@ -40,6 +40,9 @@ class SharedMemory:
         handle = TensorHandle(self.data.copy(), self.dtype)
         return tl.tensor(handle, tl.block_type(self.dtype, list(self.shape)))
 
+    def store(self, value: tl.tensor) -> None:
+        self.data[...] = value.handle.data
+
     def _reinterpret(self, dtype: tl.dtype, shape: list[int], layout: object) -> "SharedMemory":
         return self.reshape(shape)
 

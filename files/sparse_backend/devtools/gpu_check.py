@@ -35,7 +35,7 @@ SAMPLING: dict[str, Any] = {
 }
 CONFIG, PROMPT_TOKENS = configs.one_rank(4), 8192
 SCORED_PROMPTS = 2
-# The two servers that are only for comparison run side by side, and need no graphs.
+# All servers but the first run side by side, and need no graphs.
 SIDE_BY_SIDE = {
     "enforce-eager": True,
     "max-model-len": 2 * PROMPT_TOKENS,
@@ -44,6 +44,7 @@ SIDE_BY_SIDE = {
 }
 STOCK = {"attention-backend": None, "kernel-config": None}
 SCRAMBLED = {"worker-cls": "devtools.scrambled_worker.ScrambledWorker"}
+FP8_CACHES = ("fp8", "fp8_ds_mla")
 
 Prompts = list[list[int]]
 
@@ -68,16 +69,21 @@ def write_bf16_model(oracle: Any, folder: Path) -> None:
     write_tokenizer(folder, CONFIG.vocab_size)
 
 
+class Answers(NamedTuple):
+    scores: torch.Tensor  # of the first prompts
+    continuation: dict[str, Any]  # of the last
+
+
 class Findings(NamedTuple):
-    scores: torch.Tensor
-    alone: dict[str, Any]
+    alone: Answers
     together: list[dict[str, Any]]
     acceptance: float
     log: str
 
 
-def score(server: Server, prompts: Prompts) -> torch.Tensor:
-    return torch.stack([server.prompt_logprobs(prompt) for prompt in prompts[:SCORED_PROMPTS]])
+def ask(server: Server, prompts: Prompts) -> Answers:
+    scores = [server.prompt_logprobs(prompt) for prompt in prompts[:SCORED_PROMPTS]]
+    return Answers(torch.stack(scores), server.complete(prompts[-1], **SAMPLING))
 
 
 def greedy_acceptance(server: Server, prompts: Prompts, pool: ThreadPoolExecutor) -> float:
@@ -95,23 +101,20 @@ def exercise_deployment(model: Path, device: str, prompts: Prompts) -> Findings:
     settings = rendered(model, device, profile["serve"] | {"tensor-parallel-size": 1}, has_mtp=True)
     with serving(settings, model.parent / "ours.log") as server, ThreadPoolExecutor(USERS) as pool:
         print(f"ready in {server.ready_seconds:.0f} s", flush=True)
-
-        def answer(prompt: list[int]) -> dict[str, Any]:
-            return server.complete(prompt, **SAMPLING)
-
         return Findings(
-            score(server, prompts),
-            answer(prompts[-1]),
-            list(pool.map(answer, prompts[:-1])),
+            ask(server, prompts),
+            list(pool.map(partial(server.complete, **SAMPLING), prompts[:-1])),
             greedy_acceptance(server, [prompt[:16] for prompt in prompts], pool),
             server.log.read_text(),
         )
 
 
-def score_rival(model: Path, device: str, prompts: Prompts, flags: dict[str, Any]) -> torch.Tensor:
+def ask_variant(
+    name: str, model: Path, flags: dict[str, Any], device: str, prompts: Prompts
+) -> Answers:
     settings = rendered(model, device, SIDE_BY_SIDE | flags)
-    with serving(settings, model.parent / f"rival-{model.name}.log") as server:
-        return score(server, prompts)
+    with serving(settings, model.parent / f"{name}.log") as server:
+        return ask(server, prompts)
 
 
 def decoding_error(oracle: Any, prompt: list[int], choice: dict[str, Any]) -> float:
@@ -126,34 +129,46 @@ def check(folder: Path, device: str) -> bool:
     write_merged_model(gguf)
     ours = exercise_deployment(gguf, device, prompts)
 
-    with ThreadPoolExecutor() as pool:
-        scrambled_scores = pool.submit(score_rival, gguf, device, prompts, SCRAMBLED)
+    with ThreadPoolExecutor(len(FP8_CACHES) + 1) as pool:
+        variant = partial(ask_variant, device=device, prompts=prompts)
+        scrambling = pool.submit(variant, "scrambled", gguf, SCRAMBLED)
+        fp8 = {
+            cache: pool.submit(variant, cache, gguf, {"kv-cache-dtype": cache})
+            for cache in FP8_CACHES
+        }
         oracle = load_oracle(gguf, "cuda" if device == "gpu" else "cpu")
         write_bf16_model(oracle, bf16)
         expected = torch.stack([prompt_logprobs(oracle, p) for p in prompts[:SCORED_PROMPTS]])
 
-        def error(scores: torch.Tensor) -> float:
-            return (scores - expected)[:, 2 * CONFIG.index_topk :].abs().mean().item()
+        def error(answers: Answers) -> float:
+            return (answers.scores - expected)[:, 2 * CONFIG.index_topk :].abs().mean().item()
 
+        middle = USERS // 2
         errors = {
-            "prompts": error(ours.scores),
-            "decoding alone": decoding_error(oracle, prompts[-1], ours.alone),
-            "decoding in a batch": decoding_error(
-                oracle, prompts[USERS // 2], ours.together[USERS // 2]
-            ),
+            "decoding in a batch": decoding_error(oracle, prompts[middle], ours.together[middle])
         }
+        by_cache = {"default": ours.alone} | {cache: job.result() for cache, job in fp8.items()}
+        for cache, answers in by_cache.items():
+            errors[f"{cache} cache, prompts"] = error(answers)
+            errors[f"{cache} cache, decoding"] = decoding_error(
+                oracle, prompts[-1], answers.continuation
+            )
         print("our mean absolute errors:", errors, flush=True)
         del oracle
         gc.collect()
         torch.cuda.empty_cache()
-        stock = error(score_rival(bf16, device, prompts, STOCK))
-    scrambled = error(scrambled_scores.result())
+        stock = error(variant("stock", bf16, STOCK))
+    scrambled = error(scrambling.result())
     print(f"stock vLLM's: {stock:.4f}; with our indexer scrambled: {scrambled:.4f}")
 
     lengths = {len(choice["token_ids"]) for choice in ours.together}
     claims = [
         ("TRITON_MLA_SPARSE" in ours.log, "the log names TRITON_MLA_SPARSE"),
         (bool(re.search(r"Capturing.*FULL.*100%", ours.log)), "CUDA graphs were captured"),
+        (
+            "JIT monitor activated" in ours.log and "during inference:" not in ours.log,
+            "nothing compiled while serving",
+        ),
         (lengths == {SAMPLING["max_tokens"]}, f"{USERS} prompts of {PROMPT_TOKENS} tokens at once"),
         (
             ours.acceptance > 20 / CONFIG.vocab_size,

@@ -1,4 +1,4 @@
-"""Load a running server with mixed lengths, shared prefixes and cancellations.
+"""Load a running server with mixed lengths and sampling, shared prefixes and cancellations.
 
     python -m devtools.soak http://127.0.0.1:8000
 
@@ -19,6 +19,13 @@ import httpx
 
 _TOKEN_IDS = range(10, 250)  # in every vocabulary
 _MOST_NEW_TOKENS = 128
+_SAMPLING: dict[str, list[float]] = {
+    "temperature": [0, 0.7, 1],
+    "top_p": [1, 0.95],
+    "top_k": [0, 0, 40],
+    "repetition_penalty": [1, 1, 1, 1.1],
+    "logprobs": [0, 0, 0, 1, 5, 20],
+}
 
 
 class SoakError(Exception):
@@ -41,15 +48,17 @@ class Soak:
             shared = rng.choice([0, rng.randrange(length)])
             prompt = prefix[:shared] + rng.choices(_TOKEN_IDS, k=length - shared)
             patience = rng.expovariate(3) if rng.random() < 0.25 else None
+            sampling = {name: rng.choice(values) for name, values in _SAMPLING.items()}
+            asking = self.ask(prompt, rng.randint(1, _MOST_NEW_TOKENS), sampling)
             try:
-                await asyncio.wait_for(self.ask(prompt, rng.randint(1, _MOST_NEW_TOKENS)), patience)
+                await asyncio.wait_for(asking, patience)
             except asyncio.TimeoutError:
                 self.counts["cancelled"] += 1
 
-    async def ask(self, prompt: list[int], new_tokens: int) -> None:
+    async def ask(self, prompt: list[int], new_tokens: int, sampling: dict[str, float]) -> None:
         request = {
             "model": self.model, "prompt": prompt, "max_tokens": new_tokens, "ignore_eos": True,
-            "stream": True, "logprobs": 0, "return_tokens_as_token_ids": True,
+            "stream": True, "return_tokens_as_token_ids": True, **sampling,
         }  # fmt: skip
         received = 0
         async with self.client.stream("POST", "/v1/completions", json=request) as response:

@@ -1,11 +1,15 @@
+from itertools import product
+
 import pytest
 import torch
 
 from sparse_backend.kernel_benchmark.bare_gather import bare_gather
 from sparse_backend.kernel_benchmark.inputs import latent_cache, page_table
-from sparse_backend.kernels import sparse_attention
+from sparse_backend.kernels import sparse_attention, sparse_mla
 from sparse_backend.kernels.cache import LATENT, PAGE, ROPE, ROW, Layout, Pages
+from sparse_backend.kernels.device import H100, RTX_PRO_6000
 from sparse_backend.kernels.sparse_mla import sparse_attention_reference, sparse_attention_triton
+from sparse_backend.kernels.sparse_mla_plan import plan
 
 SCALE = 0.125  # peaked enough that a wrong row shows
 LAYOUTS = pytest.mark.parametrize("layout", Layout, ids=lambda layout: layout.name)
@@ -31,6 +35,13 @@ def check(q, cache, indices, **options):
     return out
 
 
+def every_tiling():
+    sizes = product(Layout, range(1, 400), (8, 16, 32), (H100, RTX_PRO_6000))
+    return sorted(
+        {(kind, plan(n, heads, 2048, kind, gpu)[0]) for kind, n, heads, gpu in sizes}, key=str
+    )
+
+
 def test_reference_is_ordinary_attention_over_the_chosen_rows():
     q, cache, indices = case(1, 3, 20, Layout.PLAIN, torch.float32, "cpu")
     keys = cache[indices[0, 5:]]
@@ -51,24 +62,24 @@ def test_matches_reference(tokens, heads, top_k, layout, dtype, device):
     check(*case(tokens, heads, top_k, layout, dtype, device), cache_scale=cache_scale)
 
 
-@LAYOUTS
-def test_the_benchmark_s_bare_gather_reads_every_word(layout, dtype, device):
-    _, cache, indices = case(2, 8, 32, layout, dtype, device)
-    expected = (cache.view(torch.int32)[indices] >> 16).sum((1, 2)).int()
-    assert torch.equal(bare_gather(cache, indices), expected)
-
-
-@LAYOUTS
-@pytest.mark.parametrize("tokens", [4, 9], ids=["few", "many"])
-def test_padding_anywhere_never_reads_an_unused_row(tokens, layout, dtype, device):
-    q, cache, indices = case(tokens, 8, 128, layout, dtype, device)
+@pytest.mark.parametrize(("layout", "tiling"), every_tiling(), ids=str)
+def test_every_tiling_with_padding_anywhere(layout, tiling, dtype, device, monkeypatch):
+    monkeypatch.setattr(sparse_mla, "plan", lambda *_: (tiling, 2))
+    q, cache, indices = case(4, tiling.heads, min(2 * tiling.capacity, 330), layout, dtype, device)
     indices = indices | 1
     cache.view(torch.uint8)[::2] = 0xFF  # NaN in every format
     indices[0] = -1
     indices[1, :100] = -1
     indices[2, 1:] = -1
-    indices[3:][torch.rand_like(indices[3:], dtype=torch.float32) < 0.5] = -1
+    indices[3][torch.rand_like(indices[3], dtype=torch.float32) < 0.5] = -1
     assert not check(q, cache, indices)[0].any()
+
+
+@LAYOUTS
+def test_the_benchmark_s_bare_gather_reads_every_word(layout, dtype, device):
+    _, cache, indices = case(2, 8, 32, layout, dtype, device)
+    expected = (cache.view(torch.int32)[indices] >> 16).sum((1, 2)).int()
+    assert torch.equal(bare_gather(cache, indices), expected)
 
 
 @LAYOUTS
@@ -102,6 +113,15 @@ def test_scaled_rows_keep_their_precision(size, dtype, device):
     check(q, cache, indices)
 
 
+@LAYOUTS
+@pytest.mark.parametrize("size", [1e-4, 30])
+def test_a_query_s_two_parts_may_differ_in_size(size, layout, dtype, device):
+    q, cache, indices = case(2, 8, 128, layout, dtype, device)
+    q[0, :, :LATENT] *= size
+    q[1, :, LATENT:] *= size
+    check(q, cache, indices)
+
+
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
@@ -128,7 +148,8 @@ def test_rows_beyond_32_bit_offsets(dtype, device):
 @pytest.mark.gpu
 @LAYOUTS
 @pytest.mark.parametrize(
-    ("tokens", "heads"), [(1, 8), (17, 8), (50, 8), (70, 8), (128, 8), (3, 128), (70_000, 8)]
+    ("tokens", "heads"),
+    [(1, 8), (17, 8), (50, 8), (70, 8), (128, 8), (3, 128), (40, 64), (150, 16), (70_000, 8)],
 )
 def test_full_size_gives_the_same_bits_on_every_run(tokens, heads, layout, gpu):
     top_k = 2048 if tokens < 2**16 else 128  # a grid's later axes end at 65,535

@@ -1,6 +1,7 @@
 """Every kernel that serving can launch compiles for each GPU that we name, with no GPU at hand."""
 
 import random
+from itertools import product
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ import torch
 from sparse_backend.kernels.cache import Layout
 from sparse_backend.kernels.device import B200, H100, RTX_PRO_6000, cross_compile
 from sparse_backend.kernels.merge_splits import MAX_SPLITS
-from sparse_backend.kernels.sparse_mla import plan
+from sparse_backend.kernels.sparse_mla_plan import plan
 from sparse_backend.kernels.variants import ModelShape, call_every_variant
 
 KERNELS = {
@@ -51,8 +52,9 @@ def test_splits_follow_the_multiprocessor_count(gpu, tokens):
 @GPUS
 @pytest.mark.parametrize("top_k", [128, 2048, 4224])
 def test_batches_beyond_the_precompiled_sizes_need_no_other_kernel(gpu, top_k):
-    largest = plan(gpu.multiprocessors + 1, 8, top_k, Layout.PLAIN, gpu)
-    assert plan(100_000, 8, top_k, Layout.PLAIN, gpu) == largest
+    for heads, layout in product((8, 16, 32, 64), Layout):
+        largest = plan(gpu.multiprocessors + 1, heads, top_k, layout, gpu)
+        assert plan(100_000, heads, top_k, layout, gpu) == largest
 
 
 @GPUS

@@ -90,7 +90,7 @@ def time_all(bandwidth: float) -> None:
             random_rows(cache, bandwidth, tokens, valid=300)
             random_rows(cache, bandwidth, tokens, heads=16)
             random_rows(cache, bandwidth, tokens, heads=64)
-        for heads in (8, 16, 64):
+        for heads in (8, 16, 32, 64):
             random_rows(cache[:32768], bandwidth, 4096, heads)
         for context in (4096, 8192, 16384):
             prefill(cache, 4096, context)

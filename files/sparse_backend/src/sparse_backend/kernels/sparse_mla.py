@@ -1,20 +1,18 @@
 """Multi-head latent attention over a chosen set of cache rows for each token."""
 
 import math
-from typing import NamedTuple
 
 import torch
 import triton
 
 from sparse_backend.kernels.cache import LATENT, ROPE, Layout, Pages, read_rows
-from sparse_backend.kernels.device import Gpu, gpu_of, launch, overlap_options
+from sparse_backend.kernels.device import gpu_of, launch, overlap_options
 from sparse_backend.kernels.merge_splits import MAX_SPLITS, merge_splits
+from sparse_backend.kernels.sparse_mla_plan import ROWS_PER_SPLIT, plan
 from sparse_backend.kernels.sparse_mla_program import attend
 
 Query = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
 
-_ROWS_PER_SPLIT = 2048  # at most: a program keeps their numbers in shared memory
-_DEEP_BUFFERS = {Layout.PLAIN: 2, Layout.FP8: 4, Layout.FP8_DS_MLA: 3}
 _REFERENCE_ROWS = 2**14  # gathered at a time
 
 
@@ -94,40 +92,10 @@ def sparse_attention_triton(
         parts, log_sums, scale * math.log2(math.e), heads,
         LAYOUT=int(layout), ROW_BYTES=cache.stride(0) * cache.element_size(),
         HEADS=tiling.heads, ROWS=tiling.rows, TILES=tiling.capacity // tiling.rows,
-        BUFFERS=tiling.buffers, maxnreg=tiling.registers, **overlap_options(gpu),
+        BUFFERS=tiling.buffers, ADDING=int(tiling.adding), maxnreg=tiling.registers,
+        **overlap_options(gpu),
     )  # fmt: skip
     return parts[:, :, 0] if log_sums is None else merge_splits(parts, log_sums)
-
-
-class Tiling(NamedTuple):
-    heads: int
-    rows: int  # in a tile
-    capacity: int  # rows in a split
-    buffers: int
-    registers: int | None = None
-
-
-def plan(tokens: int, heads: int, top_k: int, layout: Layout, gpu: Gpu) -> tuple[Tiling, int]:
-    """The tiling, and into how many splits each token's rows go.
-
-    Splits aim at one program on each multiprocessor; more would only add results to merge.
-    """
-    programs = tokens * triton.cdiv(heads, 16)
-    splits = gpu.multiprocessors // programs
-    if programs * splits < gpu.multiprocessors * 2 / 3:  # too many would idle: aim at two each
-        splits = 2 * gpu.multiprocessors // programs
-    splits = max(min(splits, MAX_SPLITS), triton.cdiv(top_k, _ROWS_PER_SPLIT), 1)
-    rows = 32 * triton.cdiv(top_k, 32 * splits)  # of one split
-    splits = triton.cdiv(top_k, rows)
-
-    if heads > 8:
-        return Tiling(16, 32, _ROWS_PER_SPLIT, buffers=2), splits
-    if programs * splits > gpu.multiprocessors:  # small, so that two or more run side by side
-        return Tiling(8, 16, _ROWS_PER_SPLIT, 2 if layout is Layout.PLAIN else 3, 128), splits
-    if rows <= 128:  # all latency: work starts on the first rows to arrive
-        return Tiling(8, 16, 128, buffers=3, registers=128), splits
-    capacity = 512 if rows <= 512 else _ROWS_PER_SPLIT
-    return Tiling(8, 32, capacity, _DEEP_BUFFERS[layout], registers=168), splits
 
 
 def _check(
@@ -147,7 +115,7 @@ def _check(
             f"indices must be int32 with a row for each of {len(q_latent)} tokens; "
             f"got {indices.dtype} {list(indices.shape)}."
         )
-    if indices.shape[1] > (most := MAX_SPLITS * _ROWS_PER_SPLIT):
+    if indices.shape[1] > (most := MAX_SPLITS * ROWS_PER_SPLIT):
         raise ValueError(f"A token can attend to {most} rows at most, not {indices.shape[1]}.")
     if any(tensor.stride(-1) != 1 for tensor in (q_latent, q_rope, cache, indices)):
         raise ValueError("The last axis of q, cache and indices must be contiguous.")
