@@ -42,6 +42,15 @@ def test_fits_shared_memory_in_float16(gpu, layout):
     assert "attend" in compile_and_check(gpu, layout, torch.float16)
 
 
+@pytest.mark.parametrize("layout", Layout, ids=lambda layout: layout.name)
+def test_two_prefill_programs_share_an_sm_120_multiprocessor(layout):
+    with cross_compile(RTX_PRO_6000) as kernels:
+        call_every_variant(ModelShape(layout=layout), RTX_PRO_6000)
+    *_, largest_batch = (kernel for kernel in kernels if kernel.name == "attend")
+    reserved = 1024  # by CUDA, for each program
+    assert 2 * largest_batch.metadata.shared + reserved <= RTX_PRO_6000.shared_bytes
+
+
 @GPUS
 @pytest.mark.parametrize("tokens", [3, 8, 17, 32, 100])
 def test_splits_follow_the_multiprocessor_count(gpu, tokens):

@@ -125,7 +125,7 @@ def beats_gathering(tokens: int, heads: int, context: int, top_k: int, gpu: Gpu)
     """
     mean_length = context - tokens / 2
     picks = tokens * min(mean_length, top_k)
-    gathering = picks * (20 if heads <= 8 else 24 * triton.cdiv(heads, 16))
+    gathering = picks * max(20, 5 + 1.1 * heads)
     programs = triton.cdiv(tokens, _TOKENS) * heads
     attending = 33 * max(programs * mean_length, gpu.multiprocessors * context)
     preparing = 140 * context * heads + 1.3 * picks + 40_000 * gpu.multiprocessors

@@ -11,6 +11,7 @@ from sparse_backend.kernels.sparse_mla_program import Adding
 
 ROWS_PER_SPLIT = 2048  # at most: a program keeps their numbers in shared memory
 _WIDE_SHARED_BYTES = 73 << 10
+_CROWDED_BUFFERS = {Layout.PLAIN: 2, Layout.FP8: 4, Layout.FP8_DS_MLA: 3}
 
 
 class Tiling(NamedTuple):
@@ -57,11 +58,11 @@ def _for_8_heads(layout: Layout, crowded: bool, rows: int) -> Tiling:
     plain = layout is Layout.PLAIN  # whose long rows leave no buffer to spare
     adding = Adding.AT_ONCE if plain else Adding.DURING_NEXT_SOFTMAX
     if crowded:  # small, so that two or more run side by side
-        return Tiling(8, 16, 2 if plain else 4, adding, registers=128)
+        return Tiling(8, 16, _CROWDED_BUFFERS[layout], adding, registers=128)
     if rows <= 128:  # all latency: work starts on the first rows to arrive
         return Tiling(8, 16, 3 if plain else 4, adding, registers=128, capacity=128)
     capacity = 512 if rows <= 512 else ROWS_PER_SPLIT
-    return Tiling(8, 32, 2 if plain else 4, adding, registers=168, capacity=capacity)
+    return Tiling(8, 32, 2 if plain else 4, adding, registers=216, capacity=capacity)
 
 
 def _for_16_heads(layout: Layout, crowded: bool) -> Tiling:
