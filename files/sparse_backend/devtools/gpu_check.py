@@ -7,14 +7,17 @@ merged by the deployment's own code, and served as the role serves the glm-5-q4 
 """
 
 import argparse
+import asyncio
 import gc
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import httpx
 import numpy as np
 import torch
 import yaml
@@ -22,6 +25,7 @@ import yaml
 from devtools import configs
 from devtools.oracle import load_oracle, prompt_logprobs
 from devtools.server import PROJECT, Server, rendered, serving
+from devtools.soak import soak
 from devtools.synthetic import write_model, write_tokenizer
 
 LARGEST_RATIO = 2.5  # of our error to stock vLLM's
@@ -35,7 +39,7 @@ SAMPLING: dict[str, Any] = {
 }
 CONFIG, PROMPT_TOKENS = configs.one_rank(4), 8192
 SCORED_PROMPTS = 2
-# All servers but the first run side by side, and need no graphs.
+# The other servers share the GPU, and need no graphs.
 SIDE_BY_SIDE = {
     "enforce-eager": True,
     "max-model-len": 2 * PROMPT_TOKENS,
@@ -43,8 +47,11 @@ SIDE_BY_SIDE = {
     "gpu-memory-utilization": 0.15,
 }
 STOCK = {"attention-backend": None, "kernel-config": None}
-SCRAMBLED = {"worker-cls": "devtools.scrambled_worker.ScrambledWorker"}
-FP8_CACHES = ("fp8", "fp8_ds_mla")
+VARIANTS: dict[str, dict[str, Any]] = {
+    "fp8": {"kv-cache-dtype": "fp8"},
+    "fp8_ds_mla": {"kv-cache-dtype": "fp8_ds_mla"},
+    "scrambled": {"worker-cls": "devtools.scrambled_worker.ScrambledWorker"},
+}
 
 Prompts = list[list[int]]
 
@@ -95,12 +102,19 @@ def greedy_acceptance(server: Server, prompts: Prompts, pool: ThreadPoolExecutor
     return accepted / drafted
 
 
+async def sample_in_every_way(server: Server) -> None:
+    """With one client, since a batch runs the kernels of its most demanding request."""
+    async with httpx.AsyncClient(base_url=server.url, timeout=60) as client:
+        await soak(client, seconds=20, clients=1, longest_prompt=256)
+
+
 def exercise_deployment(model: Path, device: str, prompts: Prompts) -> Findings:
     """The last prompt is answered alone, and the others at once."""
     profile = yaml.safe_load((PROJECT / "roles/model_store/profiles/glm-5-q4.yml").read_text())
     settings = rendered(model, device, profile["serve"] | {"tensor-parallel-size": 1}, has_mtp=True)
     with serving(settings, model.parent / "ours.log") as server, ThreadPoolExecutor(USERS) as pool:
         print(f"ready in {server.ready_seconds:.0f} s", flush=True)
+        asyncio.run(sample_in_every_way(server))
         return Findings(
             ask(server, prompts),
             list(pool.map(partial(server.complete, **SAMPLING), prompts[:-1])),
@@ -129,36 +143,29 @@ def check(folder: Path, device: str) -> bool:
     write_merged_model(gguf)
     ours = exercise_deployment(gguf, device, prompts)
 
-    with ThreadPoolExecutor(len(FP8_CACHES) + 1) as pool:
-        variant = partial(ask_variant, device=device, prompts=prompts)
-        scrambling = pool.submit(variant, "scrambled", gguf, SCRAMBLED)
-        fp8 = {
-            cache: pool.submit(variant, cache, gguf, {"kv-cache-dtype": cache})
-            for cache in FP8_CACHES
-        }
-        oracle = load_oracle(gguf, "cuda" if device == "gpu" else "cpu")
-        write_bf16_model(oracle, bf16)
-        expected = torch.stack([prompt_logprobs(oracle, p) for p in prompts[:SCORED_PROMPTS]])
+    ask_with = partial(ask_variant, device=device, prompts=prompts)
+    with ThreadPoolExecutor(len(VARIANTS)) as pool:  # before the oracle fills the GPU
+        answers = pool.map(ask_with, VARIANTS, repeat(gguf), VARIANTS.values())
+        by_server = {"default cache": ours.alone} | dict(zip(VARIANTS, answers, strict=True))
+    of_scrambled = by_server.pop("scrambled")
 
-        def error(answers: Answers) -> float:
-            return (answers.scores - expected)[:, 2 * CONFIG.index_topk :].abs().mean().item()
+    oracle = load_oracle(gguf, "cuda" if device == "gpu" else "cpu")
+    write_bf16_model(oracle, bf16)
+    expected = torch.stack([prompt_logprobs(oracle, p) for p in prompts[:SCORED_PROMPTS]])
 
-        middle = USERS // 2
-        errors = {
-            "decoding in a batch": decoding_error(oracle, prompts[middle], ours.together[middle])
-        }
-        by_cache = {"default": ours.alone} | {cache: job.result() for cache, job in fp8.items()}
-        for cache, answers in by_cache.items():
-            errors[f"{cache} cache, prompts"] = error(answers)
-            errors[f"{cache} cache, decoding"] = decoding_error(
-                oracle, prompts[-1], answers.continuation
-            )
-        print("our mean absolute errors:", errors, flush=True)
-        del oracle
-        gc.collect()
-        torch.cuda.empty_cache()
-        stock = error(variant("stock", bf16, STOCK))
-    scrambled = error(scrambling.result())
+    def error(scores: torch.Tensor) -> float:
+        return (scores - expected)[:, 2 * CONFIG.index_topk :].abs().mean().item()
+
+    middle = USERS // 2
+    errors = {"decoding in a batch": decoding_error(oracle, prompts[middle], ours.together[middle])}
+    for name, (scores, continuation) in by_server.items():
+        errors[f"{name}, prompts"] = error(scores)
+        errors[f"{name}, decoding"] = decoding_error(oracle, prompts[-1], continuation)
+    print("our mean absolute errors:", errors, flush=True)
+    del oracle
+    gc.collect()
+    torch.cuda.empty_cache()
+    stock, scrambled = error(ask_with("stock", bf16, STOCK).scores), error(of_scrambled.scores)
     print(f"stock vLLM's: {stock:.4f}; with our indexer scrambled: {scrambled:.4f}")
 
     lengths = {len(choice["token_ids"]) for choice in ours.together}

@@ -13,15 +13,12 @@ from vllm.models.deepseek_v32.nvidia import model as stock_model
 from vllm.platforms import current_platform
 from vllm.platforms.interface import DeviceCapability
 from vllm.v1.attention.backends.registry import AttentionBackendEnum
-from vllm.v1.worker import gpu_worker
-from vllm.v1.worker.gpu.sample import logprob
 
 from sparse_backend import attention
 from sparse_backend.attention import hooks
 from sparse_backend.attention.backend import TritonMLASparseBackend, TritonMLASparseImpl
 from sparse_backend.attention.indexer import portable_top_k
 from sparse_backend.attention.layer import TritonSparseAttention
-from sparse_backend.patches.logprobs_warm_up import warm_up_logprobs_too
 
 
 @pytest.fixture(autouse=True)
@@ -130,21 +127,3 @@ def test_indexer_scales_stay_float32_on_sm100(report_capability):
     assert stock_kernels.mqa_logits_use_mx_scales()
     hooks.pin_portable_kernels()
     assert not stock_kernels.mqa_logits_use_mx_scales()
-
-
-@pytest.mark.parametrize(
-    ("limit", "samples", "widest"), [(20, True, 21), (0, True, 1), (-1, True, 1025), (20, False, 0)]
-)
-def test_every_number_of_logprobs_is_warmed_up(limit, samples, widest, monkeypatch):
-    stock = mock.create_autospec(gpu_worker.warmup_kernels)
-    compute = mock.create_autospec(logprob.compute_token_logprobs)
-    monkeypatch.setattr(gpu_worker, "warmup_kernels", stock)
-    monkeypatch.setattr(logprob, "compute_token_logprobs", compute)
-    model = SimpleNamespace(max_logprobs=limit, dtype=torch.bfloat16, get_vocab_size=lambda: 64)
-    runner = SimpleNamespace(model_config=model, is_last_pp_rank=samples, device="cpu")
-    warm_up_logprobs_too()
-    gpu_worker.warmup_kernels(runner, "execute", "sample")
-    stock.assert_called_once_with(runner, "execute", "sample")
-    assert {(logits.dtype, ids.shape[1]) for (logits, ids), _ in compute.call_args_list} == {
-        (dtype, width + 1) for dtype in (torch.bfloat16, torch.float32) for width in range(widest)
-    }

@@ -87,7 +87,7 @@ def test_dequantize(device, form):
     assert relative_error(dequantize(matrix), values[0]) < ROUNDING
 
 
-@pytest.mark.parametrize(("tokens", "top_k"), [(1, 2), (3, 4), (2, 3), (9, 2), (17, 2)])
+@pytest.mark.parametrize(("tokens", "top_k"), [(1, 2), (3, 4), (2, 3), (9, 2), (25, 2)])
 def test_experts(device, tokens, top_k):
     hidden, width, count = 128, 64, 5
     shapes = [

@@ -8,7 +8,7 @@ from vllm.platforms import current_platform
 
 from sparse_backend.attention import is_chosen
 from sparse_backend.patches.checked import patch, require
-from sparse_backend.patches.logprobs_warm_up import warm_up_logprobs_too
+from sparse_backend.patches.sampler_warm_up import extend_sampler_warm_up
 
 _MODEL = "vllm.models.deepseek_v32"
 
@@ -33,7 +33,7 @@ def _our_layer_when_chosen(stock_layer: type) -> Callable[..., Any]:
         pin_portable_kernels()
         replace_query_kernel()
         if current_platform.is_cuda():
-            warm_up_logprobs_too()
+            extend_sampler_warm_up()
         return TritonSparseAttention(vllm_config, *args, **kwargs)
 
     return build_layer

@@ -19,7 +19,7 @@ from sparse_backend.kernels.packed.sums import no_sums, reduce_sums, result_plac
 from sparse_backend.kernels.packed.tiling import Tiling, groups_at_once, thread_places
 from sparse_backend.kernels.route_blocks import BLOCK, MOST_TOKENS, sort_routes
 
-BATCHES = (4, 16, MOST_TOKENS)  # each has a plan, which also serves the smaller ones
+BATCHES = (4, 24, MOST_TOKENS)  # each has a plan, which also serves the smaller ones
 Pair = tuple[Packed, Packed]  # routed, shared
 
 

@@ -1,0 +1,55 @@
+"""vLLM warms its sampler up with every option on, and compiles the plainer forms mid-request.
+
+Every request in the batch waits for that, and its worker has no hook for a plugin's warm-up.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import torch
+from vllm import SamplingParams
+
+from sparse_backend.patches.checked import patch, require
+
+_WHY = "compile the sampler's kernels before serving"
+_PLAINER_SAMPLING: list[dict[str, Any]] = [
+    {"temperature": 0},
+    {"temperature": 0, "repetition_penalty": 1.1},
+    {"temperature": 1},
+    {"temperature": 0.5},
+    {"top_p": 0.5},
+    {"top_k": 5},
+]
+_MOST_LOGPROBS = 1024  # beyond it, the kernel loops
+
+
+def extend_sampler_warm_up() -> None:
+    require("vllm:SamplingParams.for_sampler_warmup", "", why=_WHY)
+    patch(
+        "vllm.v1.worker.gpu_worker:warmup_kernels",
+        lambda stock_warm_up: partial(_warm_up, stock_warm_up),
+        "model_runner worker_execute_model worker_sample_tokens",
+        why=_WHY,
+    )
+
+
+def _warm_up(stock_warm_up: Callable[..., None], runner: Any, *steps: Any) -> None:
+    stock_warm_up(runner, *steps)
+    for options in _PLAINER_SAMPLING:
+        sampling = partial(SamplingParams, logprobs=0, **options)
+        with mock.patch.object(SamplingParams, "for_sampler_warmup", sampling):
+            stock_warm_up(runner, *steps)
+    if runner.is_last_pp_rank:
+        _warm_up_logprobs(runner.model_config, runner.device)
+
+
+def _warm_up_logprobs(model: Any, device: torch.device) -> None:
+    target = "vllm.v1.worker.gpu.sample.logprob:compute_token_logprobs"
+    compute = require(target, "logits token_ids", why=_WHY)
+    most = _MOST_LOGPROBS if model.max_logprobs < 0 else min(model.max_logprobs, _MOST_LOGPROBS)
+    for dtype in {model.dtype, torch.float32}:  # processed logits are float32
+        logits = torch.zeros(1, model.get_vocab_size(), dtype=dtype, device=device)
+        for alternatives in range(most + 1):
+            compute(logits, logits.new_zeros(1, 1 + alternatives, dtype=torch.int64))

@@ -1,0 +1,47 @@
+"""What the warm-up asks of stand-ins for vLLM's. `gpu_check` shows that this is enough."""
+
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+import torch
+from vllm import SamplingParams
+from vllm.v1.worker import gpu_worker
+from vllm.v1.worker.gpu.sample import logprob
+
+from sparse_backend.patches.sampler_warm_up import extend_sampler_warm_up
+
+
+def warm_up(monkeypatch, max_logprobs=20, samples=True):
+    """The sampling of each pass, and the types and widths of log-probabilities."""
+    passes = []
+    stock = mock.create_autospec(gpu_worker.warmup_kernels)
+    stock.side_effect = lambda *_: passes.append(SamplingParams.for_sampler_warmup())
+    compute = mock.create_autospec(logprob.compute_token_logprobs)
+    monkeypatch.setattr(gpu_worker, "warmup_kernels", stock)
+    monkeypatch.setattr(logprob, "compute_token_logprobs", compute)
+    model = SimpleNamespace(
+        max_logprobs=max_logprobs, dtype=torch.bfloat16, get_vocab_size=lambda: 64
+    )
+    runner = SimpleNamespace(model_config=model, is_last_pp_rank=samples, device="cpu")
+    extend_sampler_warm_up()
+    extend_sampler_warm_up()  # as each layer does
+    gpu_worker.warmup_kernels(runner, "execute", "sample")
+    stock.assert_called_with(runner, "execute", "sample")
+    return passes, {(logits.dtype, ids.shape[1]) for (logits, ids), _ in compute.call_args_list}
+
+
+@pytest.mark.parametrize("samples", [True, False], ids=["last stage", "earlier stage"])
+def test_every_stage_runs_vllm_s_pass_and_the_plainer_ones(samples, monkeypatch):
+    (first, *others), widths = warm_up(monkeypatch, samples=samples)
+    assert repr(first) == repr(SamplingParams.for_sampler_warmup())
+    kinds = [(p.temperature, p.top_p < 1, p.top_k > 0, p.repetition_penalty > 1) for p in others]
+    assert len(set(kinds)) == len(kinds) == 6
+    assert bool(widths) == samples
+
+
+@pytest.mark.parametrize(("limit", "widest"), [(20, 21), (0, 1), (-1, 1025)])
+def test_every_number_of_logprobs_is_warmed_up(limit, widest, monkeypatch):
+    assert warm_up(monkeypatch, limit)[1] == {
+        (dtype, width + 1) for dtype in (torch.bfloat16, torch.float32) for width in range(widest)
+    }
