@@ -87,8 +87,9 @@ def test_dequantize(device, form):
     assert relative_error(dequantize(matrix), values[0]) < ROUNDING
 
 
-@pytest.mark.parametrize(("tokens", "top_k"), [(1, 2), (3, 4), (2, 3), (9, 2), (25, 2)])
-def test_experts(device, tokens, top_k):
+@pytest.mark.parametrize(("tokens", "top_k"), [(1, 2), (3, 4), (2, 3), (9, 2), (17, 2)])
+def test_experts(device, tokens, top_k, monkeypatch):
+    monkeypatch.setattr(experts, "BATCHES", (4, 16, 256))  # so that these cases reach every plan
     hidden, width, count = 128, 64, 5
     shapes = [
         (count, 2 * width, hidden),
