@@ -83,6 +83,9 @@ def test_one_rank_with_speculative_decoding(quantized, tmp_path):
         tokens = server.complete(SHORT_PROMPT, max_tokens=ANSWER_TOKENS)["token_ids"]
         drafts = server.metric("vllm:spec_decode_num_draft_tokens_total")
         accepted = server.metric("vllm:spec_decode_num_accepted_tokens_total")
+        for only_the_best in ({"top_k": 1}, {"top_p": 1e-6}):
+            sampled = server.complete(SHORT_PROMPT, max_tokens=3, temperature=1, **only_the_best)
+            assert sampled["token_ids"] == tokens[:3]
     assert tokens == greedy_tokens(load_oracle(quantized), SHORT_PROMPT, ANSWER_TOKENS)
     assert 0 < accepted < drafts
 

@@ -4,9 +4,11 @@ from typing import Any
 
 import torch
 from vllm.utils import torch_utils
+from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 from sparse_backend.cpu.rounding import round_as_a_gpu_does
+from sparse_backend.patches.checked import patch
 
 FP8_CAPABILITY = (8, 9)  # the oldest with e4m3, so no kernel asks for a newer GPU's features
 
@@ -25,4 +27,10 @@ class ReferenceCpuWorker(CPUWorker):
         stream.wait_event = stream.wait_stream = _do_nothing
         torch.cuda.get_device_capability = lambda device=None: FP8_CAPABILITY
         round_as_a_gpu_does()
+        patch(
+            "vllm.v1.sample.ops.topk_topp_sampler:apply_top_k_top_p_cpu",
+            lambda _: apply_top_k_top_p_pytorch,
+            "logits k p",
+            why="sample with top-k and top-p, whose operators only the CPU wheel has",
+        )
         super().__init__(*arguments, **options)
