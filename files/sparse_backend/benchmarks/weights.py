@@ -67,7 +67,7 @@ def stored_bytes(quant: Quant, values: int) -> float:
     return values * block_bytes / block_values
 
 
-def time_experts(batches: Sequence[int], bandwidth: float, favourites: int = 0) -> None:
+def time_experts(batches: Sequence[int], bandwidth: float, favourites: int) -> None:
     """Every token chooses the `favourites`, and its other experts at random."""
     ours = [mixture(build_matrix, seed, favourites) for seed in range(LAYERS)]
     theirs = [mixture(gguf_stack.PluginMatrix, seed, favourites) for seed in range(LAYERS)]

@@ -63,9 +63,11 @@ def test_matches_reference(tokens, heads, top_k, layout, dtype, device):
 
 
 @pytest.mark.parametrize(("layout", "tiling"), every_tiling(), ids=str)
-def test_every_tiling_with_padding_anywhere(layout, tiling, dtype, device, monkeypatch):
-    monkeypatch.setattr(sparse_mla, "plan", lambda *_: (tiling, 2))
-    q, cache, indices = case(4, tiling.heads, min(2 * tiling.capacity, 330), layout, dtype, device)
+@pytest.mark.parametrize("splits", [1, 2])
+def test_every_tiling_with_padding_anywhere(splits, layout, tiling, dtype, device, monkeypatch):
+    monkeypatch.setattr(sparse_mla, "plan", lambda *_: (tiling, splits))
+    top_k = min(splits * tiling.capacity, 330)
+    q, cache, indices = case(4, tiling.heads, top_k, layout, dtype, device)
     indices = indices | 1
     cache.view(torch.uint8)[::2] = 0xFF  # NaN in every format
     indices[0] = -1

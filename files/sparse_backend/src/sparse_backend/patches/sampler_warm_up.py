@@ -28,19 +28,23 @@ _MOST_LOGPROBS = 1024  # beyond it, the kernel loops
 def extend_sampler_warm_up() -> None:
     require("vllm:SamplingParams.for_sampler_warmup", "", why=_WHY)
     patch(
-        "vllm.v1.worker.gpu_worker:warmup_kernels",
-        lambda stock_warm_up: partial(_warm_up, stock_warm_up),
-        "model_runner worker_execute_model worker_sample_tokens",
+        "vllm.v1.worker.gpu.warmup:_warmup_kernels",
+        lambda stock_pass: partial(_warm_up, stock_pass),
+        "model_runner worker_execute_model worker_sample_tokens greedy",
         why=_WHY,
     )
 
 
-def _warm_up(stock_warm_up: Callable[..., None], runner: Any, *steps: Any) -> None:
-    stock_warm_up(runner, *steps)
+def _warm_up(
+    stock_pass: Callable[..., None], runner: Any, *steps: Any, greedy: bool = False
+) -> None:
+    stock_pass(runner, *steps, greedy=greedy)
+    if greedy:  # vLLM's second pass, for speculation
+        return
     for options in _PLAINER_SAMPLING:
         sampling = partial(SamplingParams, logprobs=0, **options)
         with mock.patch.object(SamplingParams, "for_sampler_warmup", sampling):
-            stock_warm_up(runner, *steps)
+            stock_pass(runner, *steps)
     if runner.is_last_pp_rank:
         _warm_up_logprobs(runner.model_config, runner.device)
 

@@ -4,7 +4,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from sparse_backend.kernels.packed.unpack import UNIT
-from sparse_backend.kernels.warp_batch import product_layout
+from sparse_backend.kernels.warp_batch import numbers_along, product_layout
 
 
 @gluon.jit
@@ -63,7 +63,7 @@ def result_places(TILING: gl.constexpr, PARTS: gl.constexpr, first_strip: gl.ten
     STRIPS: gl.constexpr = TILING.strips // PARTS
     LAYOUT: gl.constexpr = gl.SliceLayout(0, _result_layout(STRIPS, TILING.warps, 1))
     ROWS: gl.constexpr = gl.SliceLayout(0, LAYOUT)
-    token = gl.arange(0, TILING.tokens, gl.SliceLayout(1, gl.SliceLayout(2, LAYOUT)))
+    token = numbers_along(TILING.tokens, 0, LAYOUT)
     strip = first_strip + gl.arange(0, STRIPS, gl.SliceLayout(1, ROWS))[:, None]
     row = strip // 8 * 64 + gl.arange(0, 8, gl.SliceLayout(0, ROWS))[None, :] * 8 + strip % 8
-    return token[:, None][:, :, None], row[None, :, :]
+    return token, row[None, :, :]
