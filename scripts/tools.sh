@@ -23,13 +23,23 @@ need_python_tools() {
     /usr/bin/python3 -m venv .tools/uv
     .tools/uv/bin/pip install --quiet --require-hashes -r roles/python_env/files/uv.txt
   fi
-  if ! cmp -s requirements/dev.txt .venv/installed.txt; then
-    echo "Installing Ansible, vLLM and the test tools in .venv (9 GB)"
-    [[ -d .venv ]] || uv venv --quiet --no-project --python '>=3.11,<3.15' .venv
-    uv pip sync --quiet --python .venv requirements/dev.txt
-    uv pip install --quiet --python .venv --no-deps --no-build-isolation -e files/sparse_backend
-    cp requirements/dev.txt .venv/installed.txt
-  fi
+  need_environment .venv requirements/dev.txt "Ansible, vLLM and the test tools (9 GB)"
+  [[ -e .venv/plugin-installed ]] && return
+  uv pip install --quiet --python .venv --no-deps --no-build-isolation -e files/sparse_backend
+  touch .venv/plugin-installed
+}
+
+# FOLDER LOCK DESCRIPTION. uv takes the Python from .python-version, and fetches it if need be.
+need_environment() {
+  cat .python-version "$2" | cmp -s - "$1/installed.txt" && return
+  echo "Installing $3 in $1"
+  uv venv --quiet --clear "$1"
+  uv pip sync --quiet --python "$1" "$2"
+  cat .python-version "$2" >"$1/installed.txt"
+}
+
+need_oldest_ansible() {
+  need_environment .tools/oldest-ansible requirements/oldest-ansible.txt "the oldest Ansible that we support"
 }
 
 need_containers() {
