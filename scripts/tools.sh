@@ -48,7 +48,15 @@ need_containers() {
 }
 
 need_llama_cpp() {
-  [[ -e .tools/llama.cpp/installed ]] && return
-  python -m testbed.conda .tools/llama.cpp 'llama.cpp ==9222 cpu_*'
-  touch .tools/llama.cpp/installed
+  if [[ ! -e .tools/llama.cpp/installed ]]; then
+    python -m testbed.conda .tools/llama.cpp 'llama.cpp ==9222 cpu_*'
+    touch .tools/llama.cpp/installed
+  fi
+  local converter=.tools/llama-converter
+  cmp -s requirements/llama-converter.txt $converter/installed.txt && return
+  rm -rf $converter
+  .tools/uv/bin/pip download --quiet --no-deps --dest $converter -r requirements/llama-converter.txt
+  tar -C $converter -xf $converter/*.tar.gz --strip-components=3 --wildcards \
+    '*/vendor/llama.cpp/'{convert_hf_to_gguf.py,conversion,gguf-py}
+  cp requirements/llama-converter.txt $converter/installed.txt
 }

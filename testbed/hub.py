@@ -1,4 +1,4 @@
-"""A stand-in for the Hugging Face Hub on loopback, which can be told to misbehave."""
+"""A stand-in for the Hugging Face Hub, which can be told to misbehave."""
 
 import hashlib
 import json
@@ -28,9 +28,9 @@ class StandInHub(ThreadingHTTPServer):
     `flip` (one bit), `html`, `no-range`, or None for a sound answer.
     """
 
-    def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, address: str = "127.0.0.1") -> None:
+        super().__init__((address, 0), _Handler)
+        self.url = f"http://{address}:{self.server_port}"
         self.commits: dict[str, dict[str, bytes]] = {}
         self.branches: dict[str, str] = {}
         self.faults: dict[str, list[int | str | None]] = defaultdict(list)

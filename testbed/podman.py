@@ -70,6 +70,11 @@ def free_address() -> str:
     return next(address for address in addresses if address not in taken)
 
 
+def bridge_address() -> str:
+    """Where a running container reaches this machine."""
+    return json.loads(podman("network", "inspect", NETWORK))[0]["subnets"][0]["gateway"]
+
+
 def _uplink_mtu() -> int:
     routes = json.loads(subprocess.check_output(["ip", "-json", "route", "show", "default"]))
     return int(Path("/sys/class/net", routes[0]["dev"], "mtu").read_text()) if routes else 1500

@@ -15,11 +15,14 @@ from .container import PROJECT, STATE, Container
 
 PLUGIN = PROJECT / "files/sparse_backend"
 MODEL_ON_HOST = "/srv/models/tiny"
+OLDEST_ANSIBLE = PROJECT / ".tools/oldest-ansible/bin"
 
 
 @dataclass(frozen=True)
 class Site:
     name: str
+    project: Path = PROJECT  # whose playbooks run
+    ansible: Path = Path(sys.executable).parent
 
     @property
     def folder(self) -> Path:
@@ -36,13 +39,22 @@ class Site:
     @property
     def expected(self) -> list[dict[str, Any]]:
         """transformers' answers from the tiny model."""
-        return json.loads((self.folder / "tiny/expected.json").read_text())
+        return json.loads((self.folder / "tiny/expected.json").read_text())["answers"]
 
-    def create(self, *suites: str) -> "Site":
-        """Boot a container of each Debian suite, with the tiny model on its disk."""
+    @property
+    def expected_scores(self) -> dict[str, Any]:
+        """The `tokens` of a prompt beyond top-k, and transformers' `logprobs` for them."""
+        return json.loads((self.folder / "tiny/expected.json").read_text())["scores"]
+
+    def create(self, *suites: str, converted: str | None = None) -> "Site":
+        """Boot a container of each Debian suite, with the tiny model on its disk.
+
+        With `converted`, llama.cpp's own tools make the model, in that form.
+        """
         self.remove()
         (self.folder / "models").mkdir(parents=True)
         generate = [sys.executable, "-m", "devtools.tiny_model", str(self.folder / "tiny")]
+        generate += ["--converted", converted] if converted else []
         subprocess.check_call(generate, env=os.environ | {"PYTHONPATH": str(PLUGIN)})
         (self.folder / "models/tiny.yml").write_text(yaml.safe_dump(self._profile()))
         hosts = {}
@@ -76,7 +88,7 @@ class Site:
         """Start a playbook in a process group of its own, with `variables` for this run only."""
         return subprocess.Popen(
             [*self.command(playbook), f"--extra-vars={json.dumps(variables)}", *options],
-            cwd=PROJECT,
+            cwd=self.project,
             env=os.environ | {"PYTHONUNBUFFERED": "1"},  # Ansible does not flush to a pipe
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -96,8 +108,7 @@ class Site:
         return output
 
     def command(self, playbook: str) -> list[str]:
-        program = Path(sys.executable).with_name("ansible-playbook")
-        return [str(program), "-i", str(self.inventory), playbook]
+        return [str(self.ansible / "ansible-playbook"), "-i", str(self.inventory), playbook]
 
     def _group(self) -> dict[str, Any]:
         return yaml.safe_load(self.inventory.read_text())["gpu"]

@@ -5,6 +5,6 @@
   tasks:
     - name: Run the test bed
       ansible.builtin.command:
-        argv: ["{{ ansible_playbook_python }}", -m, testbed, create, molecule]
+        argv: ["{{ ansible_playbook_python }}", -m, testbed, create, molecule, --converted, glm-5.3]
         chdir: "{{ playbook_dir }}/../.."
       changed_when: true

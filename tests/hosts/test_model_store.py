@@ -15,7 +15,6 @@ from ansible_collections.glmserve.deploy.plugins.module_utils.refusal import GIB
 from ansible_collections.glmserve.deploy.plugins.module_utils.split_gguf.merge import merge
 from ansible_collections.glmserve.deploy.plugins.module_utils.store import build as store_build
 from ansible_collections.glmserve.deploy.plugins.module_utils.store import hub as store_hub
-from ansible_collections.glmserve.deploy.plugins.module_utils.store.plan import check_fit
 from ansible_collections.glmserve.deploy.plugins.module_utils.store.profile import validate_profile
 from ansible_collections.glmserve.deploy.plugins.module_utils.store.request import Request
 
@@ -178,7 +177,7 @@ def test_a_new_chat_template_shares_the_merged_weights(store, hub):
         (GGUF, {"flags": {"tensor-parallel-size": 3}}, "The loader cannot serve"),
         (GGUF, {"gpu_bytes": 2 * GIB}, "does not fit"),
         (SAFETENSORS, {"flags": {"tensor_parallel_size": "4"}}, "6 attention heads"),
-        (SAFETENSORS, {"gpu_bytes": 3 * GIB, "flags": {"max-model-len": "1M"}}, "Set max-model"),
+        (SAFETENSORS, {"gpu_bytes": 6 * GIB, "flags": {"max-model-len": "1M"}}, "Set max-model"),
         ({"source": GGUF["source"]}, {}, "set config_source"),
         ({"source": {"repository": "lab/tiny-GGUF"}}, {}, r"It has: Q4/model-\*-of-00003.gguf, Q8"),
         ({"source": {"repository": "lab/tiny-GGUF", "files": "*/*"}}, {}, "more than one model"),
@@ -333,19 +332,6 @@ def test_a_hub_caches_links_are_followed_and_checked(store, own, whole):
     shard.unlink()
     with pytest.raises(Refusal, match=f"{shard.name} is missing"):
         store(profile)
-
-
-def test_the_fit_names_the_longest_context_that_fits():
-    plan = {"gpu_bytes_per_rank": 60 * GIB, "cache_bytes_per_token": 1 << 17, "context": 202752}
-    serve = {"gpu-memory-utilization": 0.75}
-    with pytest.raises(Refusal, match="Set max-model-len to 81920 or less"):
-        check_fit(plan, serve, 96 * GIB)
-    for change in (
-        {"max-model-len": 81920},
-        {"max-model-len": "auto"},
-        {"pipeline-parallel-size": 2},
-    ):
-        check_fit(plan, serve | change, 96 * GIB)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """A vLLM wheel of the user's own, and a package that is built from source on the host."""
 
 import subprocess
+import sys
 import zipfile
 from importlib.metadata import version
 
@@ -25,7 +26,7 @@ def site():
 
 
 def test_both_are_in_the_environment_that_serves(site, tmp_path):
-    download = ["pip", "download", "--quiet", "--no-deps", "--dest", tmp_path]
+    download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", tmp_path]
     subprocess.run([*download, f"vllm=={version('vllm')}"], check=True)
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel, "a") as archive:

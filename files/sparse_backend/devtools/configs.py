@@ -4,6 +4,14 @@ from typing import Any
 
 from transformers import GlmMoeDsaConfig
 
+# What the config.json of an FP8 checkpoint says about its weights.
+FP8_QUANTIZATION = {
+    "quant_method": "fp8",
+    "fmt": "e4m3",
+    "activation_scheme": "dynamic",
+    "weight_block_size": [128, 128],
+}
+
 
 def glm_5(**changes: Any) -> GlmMoeDsaConfig:
     """transformers' defaults are GLM-5's dimensions."""

@@ -35,12 +35,21 @@ def gguf_names(parameter: str) -> list[str]:
 _NAMES = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GLM_DSA, 80)
 
 
+def with_mtp_layer(config: GlmMoeDsaConfig) -> GlmMoeDsaConfig:
+    """The MTP layer is an ordinary one with experts and an indexer, and four tensors more."""
+    longer = copy.deepcopy(config)
+    longer.num_hidden_layers += 1
+    longer.indexer_types = [*config.indexer_types, "full"]
+    longer.layer_types = [*config.layer_types, config.layer_types[-1]]
+    longer.mlp_layer_types = [*config.mlp_layer_types, "sparse"]
+    return longer
+
+
 def tensor_shapes(config: GlmMoeDsaConfig, mtp: bool) -> dict[str, Shape]:
     """Every tensor of the GGUF. As in public files, every layer has an indexer's."""
-    stored, last = copy.deepcopy(config), config.num_hidden_layers
-    stored.num_hidden_layers += mtp
+    stored = with_mtp_layer(config) if mtp else copy.deepcopy(config)
     stored.indexer_types = ["full"] * stored.num_hidden_layers
-    stored.mlp_layer_types = config.mlp_layer_types + ["sparse"] * mtp
+    last = config.num_hidden_layers
     with torch.device("meta"):
         parameters = GlmMoeDsaForCausalLM(stored).state_dict()
     shapes: dict[str, Shape] = {}

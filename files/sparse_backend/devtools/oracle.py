@@ -87,6 +87,13 @@ def hangs_on_rounding(model: GlmMoeDsaForCausalLM, tokens: list[int]) -> bool:
     return not torch.equal(*results)
 
 
+def prompt_beyond_top_k(model: GlmMoeDsaForCausalLM) -> list[int]:
+    """For a tiny model, and chosen without a look at a server's answer."""
+    rng, config = np.random.default_rng(0), model.config
+    prompts = (rng.integers(2, config.vocab_size, config.index_topk + 22) for _ in range(200))
+    return next(p for p in map(np.ndarray.tolist, prompts) if not hangs_on_rounding(model, p))
+
+
 def greedy_tokens(model: GlmMoeDsaForCausalLM, tokens: list[int], count: int) -> list[int]:
     ids = torch.tensor([tokens], device=model.device)
     return model.generate(ids, max_new_tokens=count, do_sample=False)[0, len(tokens) :].tolist()

@@ -77,17 +77,31 @@ def rendered(
     return settings
 
 
+def stage(settings: Mapping[str, Any]) -> None:
+    """Compile the kernels, as a deployment does before it starts a release."""
+    with _configured(settings) as (config, environment):
+        command = [sys.executable, "-m", "sparse_backend.precompile", config]
+        result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(f"Staging failed:\n{result.stderr[-LOG_TAIL:]}")
+
+
 @contextmanager
-def serving(settings: Mapping[str, Any], log: Path, vllm: Sequence[str] = VLLM) -> Iterator[Server]:
+def _configured(settings: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, str]]]:
     search_path = os.pathsep.join(filter(None, [str(PLUGIN), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | settings["environment"] | {"PYTHONPATH": search_path}
-    url = "http://{host}:{port}".format_map(settings["flags"])
-    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as config, log.open("w") as output:
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as config:
         yaml.safe_dump(settings["flags"], config)
         config.flush()
+        yield config.name, os.environ | settings["environment"] | {"PYTHONPATH": search_path}
+
+
+@contextmanager
+def serving(settings: Mapping[str, Any], log: Path, vllm: Sequence[str] = VLLM) -> Iterator[Server]:
+    url = "http://{host}:{port}".format_map(settings["flags"])
+    with _configured(settings) as (config, environment), log.open("w") as output:
         started = time.monotonic()
         process = subprocess.Popen(
-            [*vllm, "serve", "--config", config.name],
+            [*vllm, "serve", "--config", config],
             env=environment,
             stdout=output,
             stderr=subprocess.STDOUT,

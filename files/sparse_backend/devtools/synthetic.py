@@ -106,14 +106,14 @@ def write_model(
     def fill(name: str, path: Path, offset: int) -> None:
         with path.open("r+b") as file:
             file.seek(offset)
-            file.write(_random_tensor(name, shapes[name], types(name, shapes[name])).data)
+            file.write(random_tensor(name, shapes[name], types(name, shapes[name])).data)
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 12)) as pool:
         list(pool.map(lambda place: fill(*place), [] if empty else places))
     return paths
 
 
-def _random_tensor(name: str, shape: Shape, quant: Quant) -> np.ndarray:
+def random_tensor(name: str, shape: Shape, quant: Quant) -> np.ndarray:
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     kind = name.split(".", 2)[2].removesuffix(".weight") if name.startswith("blk.") else name
     if len(shape) == 1:

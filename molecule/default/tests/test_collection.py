@@ -9,6 +9,7 @@ import pytest
 
 from testbed.container import PROJECT
 from testbed.observe import status
+from testbed.site import OLDEST_ANSIBLE
 
 pytestmark = pytest.mark.slow
 
@@ -19,14 +20,6 @@ def run(*command, cwd):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
-
-
-def install_ansible(folder, requirements):
-    """An Ansible with nothing of the project's environment. The newest needs Python 3.12."""
-    run(sys.executable, "-m", "testbed.conda", folder / "python", "python 3.12.*", cwd=PROJECT)
-    run("uv", "venv", "--python", folder / "python/bin/python", "venv", cwd=folder)
-    run("uv", "pip", "install", "--python", "venv", *requirements, cwd=folder)
-    return folder / "venv/bin"
 
 
 def tarball(folder):
@@ -40,17 +33,14 @@ def git_url(folder):
 
 
 @pytest.mark.parametrize(
-    ("source", "requirements", "connection"),
-    [
-        (tarball, ["ansible-core>=2.21"], "ssh"),
-        (git_url, ["ansible-core~=2.19.0", "paramiko"], "paramiko_ssh"),
-    ],
+    ("source", "tools", "connection"),
+    [(tarball, Path(sys.executable).parent, "ssh"), (git_url, OLDEST_ANSIBLE, "paramiko_ssh")],
     ids=["tarball on the newest Ansible", "git over paramiko on 2.19"],
 )
 def test_the_installed_collection_deploys(
-    site, host, tmp_path, monkeypatch, source, requirements, connection
+    site, host, tmp_path, monkeypatch, source, tools, connection
 ):
-    tools, origin = install_ansible(tmp_path, requirements), source(tmp_path)
+    origin = source(tmp_path)
     monkeypatch.delenv("ANSIBLE_CONFIG", raising=False)
     monkeypatch.setenv("ANSIBLE_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("ANSIBLE_COLLECTIONS_PATH", str(tmp_path / "installed"))

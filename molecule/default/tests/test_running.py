@@ -26,6 +26,16 @@ def test_the_answers_are_those_of_transformers(site, host):
     assert "TRITON_MLA_SPARSE" in server_log(host)
 
 
+def test_llama_cpps_file_scores_a_prompt_beyond_top_k_as_transformers_does(site, host):
+    tokens, expected = site.expected_scores["tokens"], site.expected_scores["logprobs"]
+    served = openai_client(host).completions.create(
+        model="tiny", prompt=tokens, max_tokens=1, extra_body={"prompt_logprobs": 0}
+    )
+    entries = zip(served.choices[0].prompt_logprobs[1:], tokens[1:], strict=True)
+    found = [entry[str(token)]["logprob"] for entry, token in entries]
+    assert found == pytest.approx(expected, abs=1e-3)
+
+
 def test_the_service_is_unprivileged_and_confined(host):
     pid = server_pid(host)
     assert host.run("ps", "-o", "user=", "-p", pid) == "glmserve"

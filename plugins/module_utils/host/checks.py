@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..refusal import GIB, Refusal, gib
-from ..store.plan import WORKSPACE_BYTES
+from ..store.fit import WORKSPACE_BYTES
 from ..store.request import Request
 from .facts import Gpu, Host
 
@@ -169,7 +169,9 @@ def check_capacity(host: Host, deployment: Deployment) -> Iterator[str]:
     """A first look, from the profile's size. The store checks exactly, from the headers."""
     gpus, model = deployment.gpus(host), deployment.model
     shares = model.ranks * model.stages
-    each = (model.source.get("size_gib", 0) / shares - model.serve.get("cpu-offload-gb", 0)) * GIB
+    each = (
+        model.source.get("size_gib", 0) / shares - (model.serve.get("cpu-offload-gb") or 0)
+    ) * GIB
     smallest = min((gpu.memory_bytes for gpu in gpus), default=0)
     if smallest and each + WORKSPACE_BYTES > smallest:
         yield (

@@ -27,9 +27,10 @@ from ..refusal import gib
 from ..split_gguf.header import CutShort
 from ..split_gguf.merge import ForeignDest, ShardsNeeded, merge, merged_shards, receipt_path
 from ..split_gguf.shards import Shard, check_shards
+from .fit import check_fit
 from .hub import Hub, is_genuine, partial_path
 from .job import Report
-from .plan import check_fit, header_bytes, plan_gguf, plan_safetensors, read_json
+from .plan import header_bytes, plan_gguf, plan_safetensors, read_json
 from .request import ANY_KEY, Request
 from .sources import MANIFEST, is_weights
 

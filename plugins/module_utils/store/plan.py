@@ -1,4 +1,4 @@
-"""Whether a model can be served, and fits, judged from its configuration and headers alone."""
+"""Whether a model can be served, and what it takes, judged from its configuration and headers alone."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ import subprocess
 from pathlib import Path
 
 from ..records import Record
-from ..refusal import GIB, Refusal, gib
+from ..refusal import Refusal
 from ..split_gguf.header import MAX_HEADER_BYTES, CutShort, parse_header, refuse_stand_in
+from .fit import cache_shape
 
-# A floor for the CUDA context, activations and graphs: the check refuses only what cannot start.
-WORKSPACE_BYTES = 2 * GIB
 SAFETENSORS_INDEX = "model.safetensors.index.json"
 
 
@@ -48,7 +47,9 @@ def plan_gguf(folder: Path, python: str, plugin_path: str | None, ranks: int) ->
     )
     if result.returncode:
         raise Refusal(f"The loader cannot serve this model: {result.stderr.strip()[-2000:]}")
-    return dict(json.loads(result.stdout.splitlines()[-1]))
+    plan = dict(json.loads(result.stdout.splitlines()[-1]))
+    plan["cache"] = cache_shape(read_json(folder / "config.json"), ranks, plan.pop("indexers"))
+    return plan
 
 
 def plan_safetensors(folder: Path, weights: list[str], ranks: int) -> Record:
@@ -66,17 +67,16 @@ def plan_safetensors(folder: Path, weights: list[str], ranks: int) -> Record:
             f"The model's {heads} attention heads cannot be shared among {ranks} GPUs. "
             f"Choose a tensor-parallel-size that divides {heads}."
         )
-    if "kv_lora_rank" in config:  # every rank holds the whole latent cache
-        per_layer = 2 * (config["kv_lora_rank"] + config.get("qk_rope_head_dim", 0))
-    else:
-        head_size = config.get("head_dim") or config.get("hidden_size", 0) // heads
-        per_layer = 4 * head_size * max(1, (config.get("num_key_value_heads") or heads) // ranks)
     sizes = {name: size for file in tensors.values() for name, size in file.items()}
+    draft = {name for name in sizes if name.startswith(f"model.layers.{layers}.")}
+    indexers = sum(name.endswith(".indexer.wk.weight") for name in sizes.keys() - draft)
+    if "indexer_types" in config:  # a layer that shares its top-k may have an indexer's weights
+        indexers = config["indexer_types"].count("full")
     return {
         "gpu_bytes_per_rank": sum(sizes.values()) // ranks,
-        "cache_bytes_per_token": layers * per_layer,
-        "has_mtp": bool(config.get("num_nextn_predict_layers"))
-        and any(name.startswith(f"model.layers.{layers}.") for name in sizes),
+        "draft_bytes_per_rank": sum(sizes[name] for name in draft) // ranks,
+        "cache": cache_shape(config, ranks, indexers),
+        "has_mtp": bool(config.get("num_nextn_predict_layers") and draft),
     }
 
 
@@ -96,30 +96,3 @@ def _safetensors_sizes(path: Path) -> dict[str, int]:
             f"describes {expected}. Download it again."
         )
     return {name: end - start for name, (start, end) in spans.items()}
-
-
-def check_fit(plan: Record, serve: Record, gpu_bytes: int | None) -> None:
-    """Refuse a model that leaves no room for one request of the longest allowed length."""
-    if not gpu_bytes:
-        return
-    share = float(serve.get("gpu-memory-utilization", 0.9))
-    stages = int(serve.get("pipeline-parallel-size", 1))
-    weights = plan["gpu_bytes_per_rank"] / stages - float(serve.get("cpu-offload-gb", 0)) * GIB
-    room = gpu_bytes * share - weights - WORKSPACE_BYTES
-    budget = f"{gib(gpu_bytes * share)} ({share:.0%} of {gib(gpu_bytes)})"
-    if room <= 0:
-        raise Refusal(
-            f"The model does not fit: each GPU would hold {gib(weights)} of weights and "
-            f"{gib(WORKSPACE_BYTES)} of workspace, and vLLM may use {budget}. Raise "
-            "tensor-parallel-size or gpu-memory-utilization, or choose a smaller quantization."
-        )
-    per_token = plan["cache_bytes_per_token"] / stages
-    if str(serve.get("kv-cache-dtype")).startswith("fp8"):
-        per_token /= 2
-    context = serve.get("max-model-len", plan["context"])
-    if isinstance(context, int) and context * per_token > room:
-        raise Refusal(
-            f"A context of {context} tokens does not fit: its cache takes "
-            f"{gib(context * per_token)} of each GPU, and {gib(weights)} of weights leave "
-            f"{gib(room)} of {budget}. Set max-model-len to {int(room / per_token)} or less."
-        )

@@ -16,7 +16,7 @@ COUNT_FLAGS = ("tensor-parallel-size", "pipeline-parallel-size")
 SHORT_FLAGS = {"tp": "tensor-parallel-size", "pp": "pipeline-parallel-size"}
 BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 # vLLM's reading of max-model-len: lower case is decimal, upper case binary.
-SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "K": 2**10, "M": 2**20}
+SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
 
 
 def validate_profile(data: object) -> Record:
@@ -54,8 +54,8 @@ def _flag(name: str, value: Any) -> Any:
         if not re.fullmatch(r"0*[1-9]\d*(\.0)?", text):
             raise Refusal(f"{name} is {value!r}; it must be a whole number, 1 or more.")
         return int(float(text))
-    if name == "max-model-len" and text.lower() not in ("auto", "-1"):
-        length = re.fullmatch(r"(\d+)(?:\.0)?()|(\d+(?:\.\d+)?)([kKmM])", text)
+    if name in ("max-model-len", "kv-cache-memory-bytes") and text.lower() not in ("auto", "-1"):
+        length = re.fullmatch(r"(\d+)(?:\.0)?()|(\d+(?:\.\d+)?)([kKmMgG])", text)
         if not length:
             raise Refusal(f"{name} is {value!r}; write it like 32768, 32K or auto.")
         number, suffix = length.group(1, 2) if length[1] else length.group(3, 4)

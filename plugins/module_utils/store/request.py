@@ -21,6 +21,7 @@ from .sources import (
 )
 
 STATE = ".state"
+PLAN_VERSION = 2  # a plan of another version is made again, from the headers
 ANY_KEY = "[0-9a-f]" * 12  # the store may share its folder with other people's files
 LARGEST_SHARD_BYTES = 50 * 10**9  # where publishers split
 
@@ -42,18 +43,17 @@ class Request:
     ) -> Request:
         """`flags` override the profile's, and a null removes one."""
         serve = serve_flags(profile["serve"], flags)
-        serve = {name: value for name, value in serve.items() if value is not None}
         return cls(
             Path(root), profile["source"], profile.get("config_source"), merge, serve, **rest
         )
 
     @property
     def ranks(self) -> int:
-        return int(self.serve.get("tensor-parallel-size", 1))
+        return int(self.serve.get("tensor-parallel-size") or 1)
 
     @property
     def stages(self) -> int:
-        return int(self.serve.get("pipeline-parallel-size", 1))
+        return int(self.serve.get("pipeline-parallel-size") or 1)
 
     @property
     def origin(self) -> str:
@@ -66,7 +66,7 @@ class Request:
 
     @property
     def plan_key(self) -> str:
-        return short_hash([self.plugin_path, self.ranks])
+        return short_hash([PLAN_VERSION, self.plugin_path, self.ranks])
 
     @property
     def record_path(self) -> Path:

@@ -4,8 +4,10 @@ import pytest
 import torch
 
 from devtools.random_blocks import WITHOUT_FLOAT16_SCALE, dequantize, random_blocks, set_scales
+from sparse_backend.kernels.packed.layout import unpack_reference
 from sparse_backend.weights.affine import AFFINE_TYPES, scales_and_zeros
 from sparse_backend.weights.blocks import READABLE_TYPES, Blocks, Quant
+from sparse_backend.weights.repack import repack_reference
 
 EDGE_SCALES = [0, 2.0**-24, -(2.0**-24), 2.0**-14, -0.01, 0.01, 65504]
 
@@ -60,6 +62,16 @@ def test_zero_points_lose_only_their_rounding(quant):
     exact = torch.from_numpy(dequantize(data, quant)).view_as(values)
     allowed = exact.abs() + (0 if minimums is None else minimums.abs()[..., None])
     assert ((values - exact).abs() <= allowed * 2**-8 * 1.01).all()
+
+
+@pytest.mark.parametrize("shape", [(70, 512), (3, 130, 256)], ids=["linear", "experts"])
+@by_name(AFFINE_TYPES)
+def test_repacking_keeps_the_values(quant, shape, monkeypatch):
+    monkeypatch.setattr("sparse_backend.weights.blocks.CHUNK_VALUES", 20_000)
+    data = random_blocks(quant, shape, 0.02, np.random.default_rng(0))
+    packed = repack_reference(Blocks(quant, torch.from_numpy(data)), torch.float32)
+    assert packed.form.padded_rows % 128 == 0
+    assert np.allclose(unpack_reference(packed).view(shape), dequantize(data, quant), atol=1e-7)
 
 
 @by_name(READABLE_TYPES)

@@ -6,13 +6,13 @@ import torch
 
 from devtools import configs
 from devtools.random_blocks import CENTRES, dequantize, random_blocks, set_scales
-from sparse_backend.kernels.packed.layout import pack_reference
 from sparse_backend.kernels.routing import route
-from sparse_backend.weights.affine import AFFINE_TYPES, scales_and_zeros
+from sparse_backend.weights.affine import AFFINE_TYPES
 from sparse_backend.weights.blocks import READABLE_TYPES, Blocks, Quant
 from sparse_backend.weights.build import build_matrix
 from sparse_backend.weights.experts import MixtureOfExperts
 from sparse_backend.weights.matrix import Routes
+from sparse_backend.weights.repack import repack_reference
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 LARGEST_ERROR = 0.007  # of one product, against float64
@@ -66,8 +66,7 @@ def test_products(quant, record_property):
 @by_name(AFFINE_TYPES)
 def test_the_reference_layout_is_humming_s(quant):
     blocks, _ = stored(quant, 8, 256, 256)
-    integers, *tables = blocks.fields()
-    expected = pack_reference(integers, *scales_and_zeros(*tables), AFFINE_TYPES[quant].bits)
+    expected = repack_reference(blocks, torch.bfloat16)
     found = build_matrix([blocks], torch.bfloat16).packed
     for ours, hummings in zip(expected.arguments()[0], found.arguments()[0], strict=True):
         assert torch.equal(ours, hummings)

@@ -49,7 +49,8 @@ def test_the_whole_model_is_planned_at_every_size(tmp_path, changes, indexers):
         assert len(planned) == len(set(planned)) == len(plan.model.tensors) - 5 * (78 - indexers)
         stored = sum(part.nbytes for w in plan.weights for part in plan.slices(w, ranks - 1))
         assert stored < plan.gpu_bytes_per_rank() < 1.15 * stored
-    assert plan.cache_bytes_per_token() == 79 * 1152 + (indexers + 1) * 132
+    assert plan.summary()["indexers"] == indexers
+    assert 1 / 90 < plan.summary()["draft_bytes_per_rank"] / plan.gpu_bytes_per_rank() < 1 / 60
     for path in paths:
         path.unlink()
 

@@ -4,13 +4,13 @@ import shutil
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 from devtools import configs
-from devtools.oracle import greedy_tokens, hangs_on_rounding, load_oracle, prompt_logprobs
+from devtools.llama_cpp import write_converted_model
+from devtools.oracle import greedy_tokens, load_oracle, prompt_beyond_top_k, prompt_logprobs
 from devtools.server import PLUGIN, PROJECT, rendered, serving
-from devtools.synthetic import float_types, mixed_types, write_model
+from devtools.synthetic import mixed_types, write_model
 from sparse_backend.weights.blocks import Quant
 from sparse_backend.weights.gguf_file import open_model
 
@@ -20,39 +20,14 @@ SHORT_PROMPT, ANSWER_TOKENS = list(range(10, 18)), 24
 MTP = {"speculative-config": {"method": "mtp", "num_speculative_tokens": 1}}
 
 
-def llama_cpp(tool, *arguments):
-    assert shutil.which(tool), f"{tool} is not on PATH. scripts/test installs it."
-    subprocess.run([tool, *map(str, arguments)], check=True, capture_output=True)
-
-
 @pytest.fixture(scope="module")
 def quantized(tmp_path_factory):
-    """Quantized and split by llama.cpp, with different types inside two fused layers."""
     folder = tmp_path_factory.mktemp("model")
-    (floats,) = write_model(folder, configs.tiny(), float_types, mtp=True)
-    whole = folder / "whole.gguf"
-    overrides = ["attn_kv_a_mqa=q8_0", "ffn_up_exps=q5_k", "attn_output=iq4_xs"]
-    llama_cpp(
-        "llama-quantize",
-        *(a for o in overrides for a in ("--tensor-type", o)),
-        floats,
-        whole,
-        "Q4_K_M",
-    )
-    llama_cpp("llama-gguf-split", "--split", "--split-max-tensors", 30, whole, folder / "part")
-    floats.unlink()
-    whole.unlink()
+    write_converted_model(folder, configs.tiny())
     tensors = open_model(folder).tensors.values()
     assert {Quant.Q4_K, Quant.Q5_K, Quant.Q6_K, Quant.Q8_0} <= {t.type for t in tensors}
     assert len({tensor.path for tensor in tensors}) > 1
     return folder
-
-
-def long_prompt(oracle):
-    """Longer than the top-k of 128, and chosen without a look at the server's answer."""
-    rng = np.random.default_rng(0)
-    prompts = (rng.integers(2, 300, 150).tolist() for _ in range(200))
-    return next(prompt for prompt in prompts if not hangs_on_rounding(oracle, prompt))
 
 
 def serve(folder, tmp_path, flags):
@@ -60,17 +35,21 @@ def serve(folder, tmp_path, flags):
 
 
 def assert_matches_transformers(server, folder):
+    """Returns the tokens that it decoded."""
     oracle = load_oracle(folder)
-    prompt = long_prompt(oracle)
+    prompt = prompt_beyond_top_k(oracle)
     error = server.prompt_logprobs(prompt) - prompt_logprobs(oracle, prompt)
     print(f"largest error in a log-probability: {error.abs().max():.1e}")
     assert error.abs().max() < 1e-3
     assert "TRITON_MLA_SPARSE" in server.log.read_text()
+    tokens = server.complete(SHORT_PROMPT, max_tokens=ANSWER_TOKENS)["token_ids"]
+    assert tokens == greedy_tokens(oracle, SHORT_PROMPT, ANSWER_TOKENS)
+    return tokens
 
 
 def test_the_prompt_tells_sparse_attention_from_dense(quantized):
     oracle = load_oracle(quantized)
-    prompt = long_prompt(oracle)
+    prompt = prompt_beyond_top_k(oracle)
     sparse = prompt_logprobs(oracle, prompt)
     for layer in oracle.model.layers:
         layer.self_attn.indexer.index_topk = len(prompt)
@@ -79,14 +58,12 @@ def test_the_prompt_tells_sparse_attention_from_dense(quantized):
 
 def test_one_rank_with_speculative_decoding(quantized, tmp_path):
     with serve(quantized, tmp_path, MTP) as server:
-        assert_matches_transformers(server, quantized)
-        tokens = server.complete(SHORT_PROMPT, max_tokens=ANSWER_TOKENS)["token_ids"]
+        tokens = assert_matches_transformers(server, quantized)
         drafts = server.metric("vllm:spec_decode_num_draft_tokens_total")
         accepted = server.metric("vllm:spec_decode_num_accepted_tokens_total")
         for only_the_best in ({"top_k": 1}, {"top_p": 1e-6}):
             sampled = server.complete(SHORT_PROMPT, max_tokens=3, temperature=1, **only_the_best)
             assert sampled["token_ids"] == tokens[:3]
-    assert tokens == greedy_tokens(load_oracle(quantized), SHORT_PROMPT, ANSWER_TOKENS)
     assert 0 < accepted < drafts
 
 
@@ -94,8 +71,6 @@ def test_two_ranks(quantized, tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_RESIDUAL_SP_MIN_TOKENS", "100")  # the ranks share out a long prompt
     with serve(quantized, tmp_path, {"tensor-parallel-size": 2}) as server:
         assert_matches_transformers(server, quantized)
-        tokens = server.complete(SHORT_PROMPT, max_tokens=ANSWER_TOKENS)["token_ids"]
-    assert tokens == greedy_tokens(load_oracle(quantized), SHORT_PROMPT, ANSWER_TOKENS)
 
 
 @pytest.mark.slow
@@ -115,12 +90,12 @@ def test_the_wheel_alone_serves_from_a_fresh_environment(quantized, tmp_path):
     shutil.rmtree(env)
 
 
-@pytest.mark.slow
 def test_a_pipeline_that_splits_layers_which_share_their_top_k(tmp_path):
     folder = tmp_path / "model"
-    write_model(folder, configs.tiny(num_hidden_layers=4, index_topk_pattern="FSSF"), mtp=True)
+    write_converted_model(folder, configs.tiny(num_hidden_layers=4, index_topk_pattern="FSSF"))
     with serve(folder, tmp_path, {"pipeline-parallel-size": 2} | MTP) as server:
         assert_matches_transformers(server, folder)
+        assert server.metric("vllm:spec_decode_num_accepted_tokens_total") > 0
 
 
 @pytest.mark.slow

@@ -27,10 +27,9 @@ class ReferenceCpuPlatform(CpuPlatform):
 
     @classmethod
     def check_and_update_config(cls, vllm_config: Any) -> None:
-        """Unlike vLLM's own, keeps chunked prefill and prefix caching, as a GPU does."""
+        """Unlike vLLM's own, schedules as on a GPU: in chunks, ahead, with cached prefixes."""
         if vllm_config.parallel_config.worker_cls == "auto":
             vllm_config.parallel_config.worker_cls = "sparse_backend.cpu.worker.ReferenceCpuWorker"
-        vllm_config.scheduler_config.async_scheduling = False
         vllm_config.compilation_config.cudagraph_capture_sizes = []
         vllm_config.kernel_config.enable_jit_warmup = False
 

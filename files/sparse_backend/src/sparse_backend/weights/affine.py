@@ -30,13 +30,15 @@ class AffineType:
         return self.bits + 16 * (1 + self.has_minimum) / self.group
 
 
-def scales_and_zeros(scales: Tensor, minimums: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """Turn `scale * integer - minimum` into `scale * (integer - zero)`, in bf16."""
+def scales_and_zeros(
+    scales: Tensor, minimums: Tensor | None, dtype: torch.dtype = torch.bfloat16
+) -> tuple[Tensor, Tensor | None]:
+    """Turn `scale * integer - minimum` into `scale * (integer - zero)`."""
     if minimums is None:
-        return scales.bfloat16(), None
+        return scales.to(dtype), None
     # A constant group has scale 0, which would lose its minimum.
     scales = torch.where((scales == 0) & (minimums != 0), NEGLIGIBLE_SCALE, scales)
-    return scales.bfloat16(), torch.where(minimums == 0, 0, minimums / scales).bfloat16()
+    return scales.to(dtype), torch.where(minimums == 0, 0, minimums / scales).to(dtype)
 
 
 def _half(data: Tensor) -> Tensor:

@@ -5,8 +5,11 @@ from itertools import groupby
 
 import torch
 
+from sparse_backend.kernels.packed.layout import unpack_reference
+from sparse_backend.weights.affine import AFFINE_TYPES
 from sparse_backend.weights.blocks import CODEBOOK_TYPES, FLOAT_TYPES, Blocks
 from sparse_backend.weights.matrix import FloatMatrix, Matrix, StackedMatrix
+from sparse_backend.weights.repack import repack_reference
 
 
 def build_matrix(parts: Sequence[Blocks], dtype: torch.dtype) -> Matrix:
@@ -19,6 +22,10 @@ def build_matrix(parts: Sequence[Blocks], dtype: torch.dtype) -> Matrix:
 
 
 def _of_one_type(blocks: Blocks, dtype: torch.dtype) -> Matrix:
+    if blocks.type in AFFINE_TYPES and not blocks.data.is_cuda:
+        # The long way round, so that tests on a CPU go through the repacking that a GPU gets.
+        values = unpack_reference(repack_reference(blocks, dtype))
+        return FloatMatrix(values.reshape(blocks.shape))
     if blocks.type in FLOAT_TYPES or not blocks.data.is_cuda:
         return FloatMatrix(blocks.dequantize(dtype))
     # These two import CUDA libraries.

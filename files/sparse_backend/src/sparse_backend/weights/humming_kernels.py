@@ -11,9 +11,8 @@ from humming.config import LayerConfig
 from humming.kernel.humming import HummingKernel
 from humming.tune import get_heuristics_config
 
-from sparse_backend.weights.affine import AFFINE_TYPES
+from sparse_backend.weights.repack import form_of
 
-ROW_MULTIPLE = 128  # sm_120 has no kernel for 19,360 rows, the output head at TP 8
 # Humming would compile a kernel for every 8 more tokens, at 1 to 3 s each. These sizes get one,
 # which also serves the batches below it.
 LINEAR_TOKENS = (32, 64, 128, 256, 512)
@@ -55,21 +54,20 @@ def _settings(layer: LayerConfig, size: int, gemm_type: str) -> dict[str, Any]:
 @cache
 def kernels_for(quant: Quant, shape: tuple[int, ...]) -> Kernels:
     """For the current GPU, and a matrix [rows, columns] or [experts, rows, columns]."""
-    affine = AFFINE_TYPES[quant]
+    form = form_of(quant, shape)
     *experts, rows, columns = shape
-    padding = -rows % ROW_MULTIPLE
     layer = LayerConfig(
-        shape_n=rows + padding,
-        pad_shape_n=padding,
+        shape_n=form.padded_rows,
+        pad_shape_n=form.padded_rows - rows,
         shape_k=columns,
         num_experts=experts[0] if experts else 0,
         a_dtype="bfloat16",
-        b_dtype=f"uint{affine.bits}",
+        b_dtype=f"uint{form.bits}",
         c_dtype="bfloat16",
         bs_dtype="bfloat16",
-        weight_scale_group_size=affine.group,
-        has_zero_point=affine.has_minimum,
-        is_fp_zero_point=affine.has_minimum,
+        weight_scale_group_size=form.group,
+        has_zero_point=form.has_zeros,
+        is_fp_zero_point=form.has_zeros,
     )
     gemm_type = "indexed" if experts else "dense"
     sizes = EXPERT_ROUTES if experts else LINEAR_TOKENS

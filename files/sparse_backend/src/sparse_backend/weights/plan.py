@@ -24,7 +24,6 @@ from sparse_backend.weights.slices import Slice
 
 COLUMN_MULTIPLE = 128  # the depth of the matrix kernels' tiles
 BF16_BYTES = 2
-INDEXER_SCALE_BYTES = 4
 
 
 def _sources(weights: Iterable[Weight]) -> list[Source]:
@@ -64,20 +63,22 @@ class Plan:
             for source in weight.sources
         ]
 
-    def gpu_bytes_per_rank(self) -> int:
+    def gpu_bytes_per_rank(self, weights: list[Weight] | None = None) -> int:
         return sum(
             _gpu_bytes(part, weight.role)
-            for weight in self.weights
+            for weight in (self.weights if weights is None else weights)
             for part in self.slices(weight, rank=0)
         )
 
-    def cache_bytes_per_token(self) -> int:
-        """With the bf16 cache. Every rank holds the whole cache."""
-        config = self.config
-        latent = (config.kv_lora_rank + config.qk_rope_head_dim) * BF16_BYTES
-        key = config.index_head_dim + INDEXER_SCALE_BYTES
-        layers = config.num_hidden_layers + self.has_mtp
-        return layers * latent + (config.indexer_types.count("full") + self.has_mtp) * key
+    def summary(self) -> dict[str, int]:
+        """What the model store needs to know whether it fits."""
+        draft = architecture.mtp_weights(self.config) if self.has_mtp else []
+        return {
+            "gpu_bytes_per_rank": self.gpu_bytes_per_rank(),
+            "draft_bytes_per_rank": self.gpu_bytes_per_rank(draft),
+            "indexers": self.config.indexer_types.count("full"),
+            "has_mtp": self.has_mtp,
+        }
 
     def _check_tensors(self) -> None:
         weights, tensors = self.weights, self.model.tensors
@@ -145,12 +146,7 @@ def main() -> None:
         plan = Plan.checked(arguments.folder, config, arguments.tensor_parallel_size)
     except (OSError, ValueError) as error:
         sys.exit(str(error))
-    summary = {
-        "gpu_bytes_per_rank": plan.gpu_bytes_per_rank(),
-        "cache_bytes_per_token": plan.cache_bytes_per_token(),
-        "has_mtp": plan.has_mtp,
-    }
-    print(json.dumps(summary))
+    print(json.dumps(plan.summary()))
 
 
 if __name__ == "__main__":

@@ -15,12 +15,13 @@ from sparse_backend.kernels.norm import add_and_normalize
 from sparse_backend.kernels.packed import experts as packed_experts
 from sparse_backend.kernels.packed import linear
 from sparse_backend.kernels.packed.dequantize import dequantize
-from sparse_backend.kernels.packed.layout import Form, Packed
+from sparse_backend.kernels.packed.layout import Packed
 from sparse_backend.weights.affine import AFFINE_TYPES
 from sparse_backend.weights.architecture import Role
 from sparse_backend.weights.blocks import Quant
-from sparse_backend.weights.humming_kernels import ROW_MULTIPLE, kernels_for
+from sparse_backend.weights.humming_kernels import kernels_for
 from sparse_backend.weights.plan import Plan
+from sparse_backend.weights.repack import form_of
 
 SHAPES_AT_ONCE = 3  # each compiles all its kernels at once
 Product = tuple[Quant, tuple[int, ...]]  # a type and a shape
@@ -99,6 +100,5 @@ def _meta(*shape: int) -> torch.Tensor:
 
 
 def _packed(quant: Quant, shape: tuple[int, ...]) -> Packed:
-    affine, (rows, columns) = AFFINE_TYPES[quant], shape[-2:]
-    form = Form(affine.bits, affine.group, affine.has_minimum, rows + -rows % ROW_MULTIPLE, columns)
-    return Packed(_meta(shape[0] if len(shape) == 3 else 1).int(), _meta(2), None, form, rows)
+    words = _meta(shape[0] if len(shape) == 3 else 1).int()
+    return Packed(words, _meta(2), None, form_of(quant, shape), shape[-2])

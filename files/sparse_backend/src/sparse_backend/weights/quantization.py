@@ -50,6 +50,16 @@ class GGUFQuantization(QuantizationConfig):
     def from_config(cls, config: dict[str, Any]) -> "GGUFQuantization":
         return cls()
 
+    @classmethod
+    def override_quantization_method(
+        cls, _described: dict[str, Any], user_quant: str | None, hf_config: Any = None
+    ) -> str | None:
+        """config.json may describe its own checkpoint's FP8 or NVFP4. The GGUF has neither."""
+        if user_quant != GGUF_FORMAT:
+            return None
+        vars(hf_config).pop("quantization_config", None)  # or it would choose the cache's type
+        return GGUF_FORMAT
+
     def get_quant_method(self, layer: torch.nn.Module, prefix: str) -> LinearMethodBase | None:
         if prefix.endswith(PLAIN_LINEARS):
             return UnquantizedLinearMethod()

@@ -84,3 +84,24 @@ def pack_reference(
     form = Form(bits, columns // scales.shape[-1], zeros is not None, rows, columns)
     zeros = None if zeros is None else by_strip(zeros)
     return Packed(words.flatten(2).int().contiguous(), by_strip(scales), zeros, form, rows)
+
+
+def unpack_reference(matrix: Packed) -> torch.Tensor:
+    """The values [experts, rows, columns], in the type of the scales."""
+    bits, group, _, rows, columns = matrix.form
+    words = matrix.words.view(-1, columns // 16, rows // 64, 8, 4, bits)
+    lanes = words.new_zeros(*words.shape[:-1], 32)
+    for value in range(32):
+        for word, position, width, shift in pieces(bits, value):
+            lanes[..., value] |= (words[..., word] >> position & 2**width - 1) << shift
+    if bits == 8:
+        lanes = torch.where(lanes < 128, lanes + 128, 255 - lanes)
+    integers = lanes.unflatten(-1, (8, 2, 2)).permute(0, 2, 5, 3, 1, 6, 4, 7)
+
+    def by_row(table: torch.Tensor) -> torch.Tensor:
+        strips = table.view(-1, columns // group, rows // 64, 8, 8)
+        return strips.permute(0, 2, 4, 3, 1).flatten(1, 3)[..., None].float()
+
+    zeros = 2 ** (bits - 1) if matrix.zeros is None else by_row(matrix.zeros)
+    values = (integers.reshape(-1, rows, columns // group, group) - zeros) * by_row(matrix.scales)
+    return values.flatten(2)[:, : matrix.rows].to(matrix.scales.dtype)

@@ -1,16 +1,11 @@
-"""Check the whole serving path on one GPU, against transformers and stock vLLM.
-
-    python -m devtools.gpu_check FOLDER    # needs an 80 GB GPU, and 15 GB in FOLDER
+"""The whole serving path on one GPU, against transformers and stock vLLM.
 
 The model has random weights and the shapes of one TP 8 rank of GLM-5. It is written as shards,
 merged by the deployment's own code, and served as the role serves the glm-5-q4 profile, at TP 1.
 """
 
-import argparse
 import asyncio
 import gc
-import re
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import repeat
@@ -20,23 +15,19 @@ from typing import Any, NamedTuple
 import httpx
 import numpy as np
 import torch
-import yaml
 
 from devtools import configs
+from devtools.gpu_check import claims
+from devtools.gpu_check.claims import Claim, decoding_error
 from devtools.oracle import load_oracle, prompt_logprobs
-from devtools.server import PROJECT, Server, rendered, serving
+from devtools.server import Server, rendered, serving
 from devtools.soak import soak
 from devtools.synthetic import write_model, write_tokenizer
+from plugins.module_utils.split_gguf.merge import merge
 
 LARGEST_RATIO = 2.5  # of our error to stock vLLM's
 USERS = 32
-SAMPLING: dict[str, Any] = {
-    "max_tokens": 256,
-    "ignore_eos": True,
-    "temperature": 1,
-    "seed": 0,
-    "logprobs": 0,
-}
+SAMPLING = claims.SAMPLING | {"max_tokens": 256}
 CONFIG, PROMPT_TOKENS = configs.one_rank(4), 8192
 SCORED_PROMPTS = 2
 # The other servers share the GPU, and need no graphs.
@@ -50,16 +41,13 @@ STOCK = {"attention-backend": None, "kernel-config": None}
 VARIANTS: dict[str, dict[str, Any]] = {
     "fp8": {"kv-cache-dtype": "fp8"},
     "fp8_ds_mla": {"kv-cache-dtype": "fp8_ds_mla"},
-    "scrambled": {"worker-cls": "devtools.scrambled_worker.ScrambledWorker"},
+    "scrambled": {"worker-cls": "devtools.gpu_check.scrambled_worker.ScrambledWorker"},
 }
 
 Prompts = list[list[int]]
 
 
 def write_merged_model(folder: Path) -> None:
-    sys.path.insert(0, str(PROJECT))
-    from plugins.module_utils.split_gguf.merge import merge
-
     shards = write_model(folder, CONFIG, mtp=True, shards=4)
     merge(shards[0], folder / "model.gguf")
     for shard in shards:
@@ -108,10 +96,10 @@ async def sample_in_every_way(server: Server) -> None:
         await soak(client, seconds=20, clients=1, longest_prompt=256)
 
 
-def exercise_deployment(model: Path, device: str, prompts: Prompts) -> Findings:
+def exercise_deployment(model: Path, prompts: Prompts) -> Findings:
     """The last prompt is answered alone, and the others at once."""
-    profile = yaml.safe_load((PROJECT / "roles/model_store/profiles/glm-5-q4.yml").read_text())
-    settings = rendered(model, device, profile["serve"] | {"tensor-parallel-size": 1}, has_mtp=True)
+    flags = claims.default_profile_flags() | {"tensor-parallel-size": 1}
+    settings = rendered(model, "gpu", flags, has_mtp=True)
     with serving(settings, model.parent / "ours.log") as server, ThreadPoolExecutor(USERS) as pool:
         print(f"ready in {server.ready_seconds:.0f} s", flush=True)
         asyncio.run(sample_in_every_way(server))
@@ -123,33 +111,26 @@ def exercise_deployment(model: Path, device: str, prompts: Prompts) -> Findings:
         )
 
 
-def ask_variant(
-    name: str, model: Path, flags: dict[str, Any], device: str, prompts: Prompts
-) -> Answers:
-    settings = rendered(model, device, SIDE_BY_SIDE | flags)
+def ask_variant(name: str, model: Path, flags: dict[str, Any], prompts: Prompts) -> Answers:
+    settings = rendered(model, "gpu", SIDE_BY_SIDE | flags)
     with serving(settings, model.parent / f"{name}.log") as server:
         return ask(server, prompts)
 
 
-def decoding_error(oracle: Any, prompt: list[int], choice: dict[str, Any]) -> float:
-    exact = prompt_logprobs(oracle, prompt + choice["token_ids"])[len(prompt) - 1 :]
-    return (torch.tensor(choice["logprobs"]["token_logprobs"]) - exact).abs().mean().item()
-
-
-def check(folder: Path, device: str) -> bool:
+def check(folder: Path) -> list[Claim]:
     gguf, bf16 = folder / "gguf", folder / "bf16"
     shape = (USERS + 1, PROMPT_TOKENS)
     prompts = np.random.default_rng(0).integers(2, CONFIG.vocab_size, shape).tolist()
     write_merged_model(gguf)
-    ours = exercise_deployment(gguf, device, prompts)
+    ours = exercise_deployment(gguf, prompts)
 
-    ask_with = partial(ask_variant, device=device, prompts=prompts)
+    ask_with = partial(ask_variant, prompts=prompts)
     with ThreadPoolExecutor(len(VARIANTS)) as pool:  # before the oracle fills the GPU
         answers = pool.map(ask_with, VARIANTS, repeat(gguf), VARIANTS.values())
         by_server = {"default cache": ours.alone} | dict(zip(VARIANTS, answers, strict=True))
     of_scrambled = by_server.pop("scrambled")
 
-    oracle = load_oracle(gguf, "cuda" if device == "gpu" else "cpu")
+    oracle = load_oracle(gguf, "cuda")
     write_bf16_model(oracle, bf16)
     expected = torch.stack([prompt_logprobs(oracle, p) for p in prompts[:SCORED_PROMPTS]])
 
@@ -169,9 +150,8 @@ def check(folder: Path, device: str) -> bool:
     print(f"stock vLLM's: {stock:.4f}; with our indexer scrambled: {scrambled:.4f}")
 
     lengths = {len(choice["token_ids"]) for choice in ours.together}
-    claims = [
-        ("TRITON_MLA_SPARSE" in ours.log, "the log names TRITON_MLA_SPARSE"),
-        (bool(re.search(r"Capturing.*FULL.*100%", ours.log)), "CUDA graphs were captured"),
+    return [
+        *claims.serves_as_deployed(ours.log),
         (
             "JIT monitor activated" in ours.log and "during inference:" not in ours.log,
             "nothing compiled while serving",
@@ -187,22 +167,3 @@ def check(folder: Path, device: str) -> bool:
         ),
         (scrambled > LARGEST_RATIO * stock, f"a scrambled indexer fails: {scrambled / stock:.2f}x"),
     ]
-    for holds, claim in claims:
-        print("ok    " if holds else "FAILED", claim)
-    return all(holds for holds, _ in claims)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Check the serving path on this machine's GPU.")
-    parser.add_argument("folder", type=Path, help="a new folder, for the models and the logs")
-    folder = parser.parse_args().folder
-    if not torch.cuda.is_available():
-        parser.error("PyTorch sees no GPU. Check that nvidia-smi lists one.")
-    if folder.exists() and any(folder.iterdir()):
-        parser.error(f"{folder} is not empty. Name a new folder.")
-    print(torch.cuda.get_device_name())
-    sys.exit(not check(folder.resolve(), "gpu"))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,1 @@
+"""What scripts/gpu-check runs: the whole serving path on real GPUs."""

@@ -1,0 +1,45 @@
+"""The store's fit check beside what vLLM reports, with all 78 layers of one rank on the GPU."""
+
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from devtools import configs
+from devtools.gpu_check.claims import Claim, default_profile_flags
+from devtools.server import PLUGIN, rendered, serving, stage
+from devtools.synthetic import write_model
+from plugins.module_utils.store.fit import Fit
+from plugins.module_utils.store.plan import plan_gguf
+
+LARGEST_DIFFERENCE = 0.05
+CONFIG = configs.one_rank(78, first_k_dense_replace=3)
+CONTEXT = 65_536  # what an 80 GB card is sure to hold beside these weights
+CACHE_TYPES = ("auto", "fp8", "fp8_ds_mla")
+
+
+def gpu_bytes() -> int:
+    """As preflight reads it."""
+    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    return int(subprocess.check_output(query)) << 20
+
+
+def check(folder: Path) -> Iterator[Claim]:
+    model = folder / "gguf"
+    write_model(model, CONFIG, mtp=True)
+    plan = plan_gguf(model, sys.executable, str(PLUGIN / "src"), 1)
+    for cache_type in CACHE_TYPES:
+        changes = {"tensor-parallel-size": 1, "max-model-len": CONTEXT}
+        flags = default_profile_flags() | changes | {"kv-cache-dtype": cache_type}
+        settings = rendered(model, "gpu", flags, has_mtp=True)
+        stage(settings)
+        with serving(settings, folder / f"{cache_type}.log") as server:
+            sizes = re.findall(r"KV cache size: ([\d,]+) tokens", server.log.read_text())
+        reported, ours = int(sizes[-1].replace(",", "")), Fit.of(plan, flags, gpu_bytes()).tokens
+        yield (
+            abs(ours / reported - 1) <= LARGEST_DIFFERENCE,
+            f"{cache_type}: {ours:,} tokens foreseen, {reported:,} held, {ours / reported - 1:+.1%}",
+        )
+    shutil.rmtree(model)
