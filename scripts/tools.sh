@@ -1,6 +1,9 @@
 # Sourced by the other scripts, from the project's root: installs what they need, and sets PATH.
 
 export PATH="$PWD/.venv/bin:$PWD/.tools/uv/bin:$PATH:/usr/sbin:$PWD/.tools/llama.cpp/bin"
+# Without cached bytecode, each start of vLLM in a test takes three times as long.
+unset PYTHONDONTWRITEBYTECODE
+export OMP_WAIT_POLICY=PASSIVE # idle threads that spin slow down the tests that run beside them
 
 need_packages() {
   local package missing=() sudo=()
