@@ -16,9 +16,9 @@ import torch
 
 from devtools import configs
 from devtools.synthetic import write_model
-from sparse_backend.weights.architecture import model_weights
-from sparse_backend.weights.plan import Plan
-from sparse_backend.weights.slices import SliceReader
+from sparse_backend.gguf.architecture import model_weights
+from sparse_backend.gguf.plan import Plan
+from sparse_backend.gguf.slices import SliceReader
 
 CONFIG = configs.glm_5(
     num_hidden_layers=12, first_k_dense_replace=1, n_routed_experts=16, vocab_size=32768

@@ -11,7 +11,7 @@ from vllm import _custom_ops as vllm_ops
 from vllm_gguf_plugin.quantization.fused_moe import _fused_moe_gguf
 from vllm_gguf_plugin.quantization.linear import _fused_mul_mat_gguf
 
-from sparse_backend.weights.blocks import Blocks
+from sparse_backend.gguf.blocks import Blocks
 
 SIGMOID = 1
 DECODE_SPLITS, MOST_SPLIT_TOKENS, PREFILL_SPLITS = 32, 16, 4

@@ -7,8 +7,8 @@ from vllm.v1.attention.backends.mla.flashattn_mla_sparse import FlashAttnMLASpar
 from vllm.v1.worker.gpu_worker import Worker
 
 from benchmarks import gguf_stack
-from sparse_backend.weights import loader
-from sparse_backend.weights.experts import MixtureOfExperts
+from sparse_backend.layers import loader
+from sparse_backend.layers.experts import MixtureOfExperts
 
 
 class GGUFStackWorker(Worker):

@@ -15,10 +15,10 @@ import torch
 
 from devtools import configs
 from devtools.synthetic import write_model
-from sparse_backend.weights.architecture import Role, Weight, model_weights
-from sparse_backend.weights.build import build_matrix
-from sparse_backend.weights.plan import Plan
-from sparse_backend.weights.slices import SliceReader
+from sparse_backend.gguf.architecture import Role, Weight, model_weights
+from sparse_backend.gguf.plan import Plan
+from sparse_backend.gguf.slices import SliceReader
+from sparse_backend.matrices.build import build_matrix
 
 CONFIG = configs.glm_5(num_hidden_layers=3, first_k_dense_replace=1)
 RANKS = 8

@@ -13,11 +13,11 @@ import triton
 
 from devtools import configs
 from devtools.synthetic import write_model
+from sparse_backend.gguf.plan import Plan
 from sparse_backend.kernels.cache import Layout
 from sparse_backend.kernels.device import RTX_PRO_6000, cross_compile
 from sparse_backend.kernels.variants import ModelShape, call_every_variant
-from sparse_backend.weights.plan import Plan
-from sparse_backend.weights.precompile import compile_triton_kernels
+from sparse_backend.matrices.precompile import compile_triton_kernels
 
 
 def registers_and_spills(kernel: Any) -> tuple[int, int]:

@@ -17,12 +17,12 @@ from gguf import GGMLQuantizationType as Quant
 from benchmarks import gguf_stack
 from devtools import configs
 from devtools.random_blocks import random_blocks
+from sparse_backend.gguf.blocks import Blocks
 from sparse_backend.kernel_benchmark.report import print_case, print_heading
 from sparse_backend.kernel_benchmark.timing import memory_bytes_per_microsecond
 from sparse_backend.kernels.routing import route
-from sparse_backend.weights.blocks import Blocks
-from sparse_backend.weights.build import build_matrix
-from sparse_backend.weights.experts import MixtureOfExperts
+from sparse_backend.layers.experts import MixtureOfExperts
+from sparse_backend.matrices.build import build_matrix
 
 HIDDEN, WIDTH, EXPERTS, TOP_K = 6144, 256, 256, 8
 # The fused query and latent projection, the query's second, the indexer's, and the output.

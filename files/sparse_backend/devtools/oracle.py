@@ -13,7 +13,7 @@ from transformers import GlmMoeDsaConfig, GlmMoeDsaForCausalLM
 
 from devtools.conversion import assemble
 from devtools.random_blocks import dequantize
-from sparse_backend.weights.blocks import Blocks
+from sparse_backend.gguf.blocks import Blocks
 
 FLOAT32_NOISE = 5e-6  # relative, after a few layers
 FP8_MAX = torch.finfo(torch.float8_e4m3fn).max

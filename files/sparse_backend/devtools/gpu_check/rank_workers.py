@@ -9,9 +9,9 @@ from vllm.distributed import get_tp_group
 from vllm.distributed.device_communicators.pynccl_wrapper import NCCLLibrary
 from vllm.v1.worker.gpu_worker import Worker
 
-from sparse_backend.weights.build import build_matrix
-from sparse_backend.weights.plan import Plan
-from sparse_backend.weights.slices import SliceReader
+from sparse_backend.gguf.plan import Plan
+from sparse_backend.gguf.slices import SliceReader
+from sparse_backend.matrices.build import build_matrix
 
 NCCL_WITH_SUSPEND = (2, 29, 7)
 

@@ -17,9 +17,9 @@ def register() -> None:
     from vllm.model_executor.model_loader import register_model_loader
 
     from sparse_backend import attention
+    from sparse_backend.layers.linear import GGUFQuantization
+    from sparse_backend.layers.loader import GGUFLoader
     from sparse_backend.patches.other_ggufs import refuse_split_loading
-    from sparse_backend.weights.loader import GGUFLoader
-    from sparse_backend.weights.quantization import GGUFQuantization
 
     if cpu_platform():
         from sparse_backend.cpu.platform import register_gpu_models

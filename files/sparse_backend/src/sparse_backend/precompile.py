@@ -23,7 +23,7 @@ def main() -> None:
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
     from sparse_backend import attention
-    from sparse_backend.weights.loader import checked_plan
+    from sparse_backend.layers.loader import checked_plan
 
     flags = make_arg_parser(FlexibleArgumentParser(prog="vllm serve")).parse_args(
         ["--config", str(config)]
@@ -41,7 +41,7 @@ def main() -> None:
         return
     if plan:
         from sparse_backend.kernels.device import cross_compile
-        from sparse_backend.weights.precompile import precompile
+        from sparse_backend.matrices.precompile import precompile
 
         precompile(plan, cross_compile)
     attention.precompile(vllm_config)

@@ -15,10 +15,10 @@ from vllm.platforms.interface import DeviceCapability
 from vllm.v1.attention.backends.registry import AttentionBackendEnum
 
 from sparse_backend import attention
-from sparse_backend.attention import hooks
 from sparse_backend.attention.backend import TritonMLASparseBackend, TritonMLASparseImpl
 from sparse_backend.attention.indexer import portable_top_k
 from sparse_backend.attention.layer import TritonSparseAttention
+from sparse_backend.patches import attention_layer as hooks
 
 
 @pytest.fixture(autouse=True)

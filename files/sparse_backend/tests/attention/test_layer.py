@@ -19,7 +19,7 @@ from sparse_backend.kernels.masked_mha import (
     masked_attention,
     masked_attention_reference,
 )
-from sparse_backend.kernels.sparse_mla import sparse_attention_reference
+from sparse_backend.kernels.sparse_mla.attention import sparse_attention_reference
 from sparse_backend.kernels.variants import ModelShape, load_variants
 
 HEADS, TOP_K, SCALE = 8, 128, 0.1

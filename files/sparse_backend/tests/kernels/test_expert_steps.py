@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from sparse_backend.kernels import expert_steps, routing
-from sparse_backend.kernels.route_blocks import BLOCK, MOST_TOKENS, sort_routes
+from sparse_backend.kernels.packed.route_blocks import BLOCK, MOST_TOKENS, sort_routes
 
 
 @pytest.mark.parametrize(("tokens", "experts", "hidden"), [(1, 256, 640), (17, 12, 256)])

@@ -11,7 +11,7 @@ from sparse_backend.kernel_benchmark.inputs import (
 )
 from sparse_backend.kernels.cache import PAGE, ROPE, Layout, Pages
 from sparse_backend.kernels.masked_mha import HEAD_DIM, masked_attention, masked_attention_reference
-from sparse_backend.kernels.sparse_mla import sparse_attention_reference
+from sparse_backend.kernels.sparse_mla.attention import sparse_attention_reference
 
 SCALE = 0.125
 

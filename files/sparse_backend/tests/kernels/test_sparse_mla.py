@@ -5,11 +5,15 @@ import torch
 
 from sparse_backend.kernel_benchmark.bare_gather import bare_gather
 from sparse_backend.kernel_benchmark.inputs import latent_cache, page_table
-from sparse_backend.kernels import sparse_attention, sparse_mla
+from sparse_backend.kernels import sparse_attention
 from sparse_backend.kernels.cache import LATENT, PAGE, ROPE, ROW, Layout, Pages
 from sparse_backend.kernels.device import H100, RTX_PRO_6000
-from sparse_backend.kernels.sparse_mla import sparse_attention_reference, sparse_attention_triton
-from sparse_backend.kernels.sparse_mla_plan import plan
+from sparse_backend.kernels.sparse_mla import attention as sparse_mla
+from sparse_backend.kernels.sparse_mla.attention import (
+    sparse_attention_reference,
+    sparse_attention_triton,
+)
+from sparse_backend.kernels.sparse_mla.tiling import plan
 
 SCALE = 0.125  # peaked enough that a wrong row shows
 LAYOUTS = pytest.mark.parametrize("layout", Layout, ids=lambda layout: layout.name)

@@ -8,8 +8,8 @@ import torch
 
 from sparse_backend.kernels.cache import Layout
 from sparse_backend.kernels.device import B200, H100, RTX_PRO_6000, cross_compile
-from sparse_backend.kernels.merge_splits import MAX_SPLITS
-from sparse_backend.kernels.sparse_mla_plan import plan
+from sparse_backend.kernels.sparse_mla.merge_splits import MAX_SPLITS
+from sparse_backend.kernels.sparse_mla.tiling import plan
 from sparse_backend.kernels.variants import ModelShape, call_every_variant
 
 KERNELS = {

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from devtools.random_blocks import WITHOUT_FLOAT16_SCALE, dequantize, random_blocks, set_scales
+from sparse_backend.gguf.affine import AFFINE_TYPES, scales_and_zeros
+from sparse_backend.gguf.blocks import READABLE_TYPES, Blocks, Quant
 from sparse_backend.kernels.packed.layout import unpack_reference
-from sparse_backend.weights.affine import AFFINE_TYPES, scales_and_zeros
-from sparse_backend.weights.blocks import READABLE_TYPES, Blocks, Quant
-from sparse_backend.weights.repack import repack_reference
+from sparse_backend.matrices.repack import repack_reference
 
 EDGE_SCALES = [0, 2.0**-24, -(2.0**-24), 2.0**-14, -0.01, 0.01, 65504]
 
@@ -67,7 +67,7 @@ def test_zero_points_lose_only_their_rounding(quant):
 @pytest.mark.parametrize("shape", [(70, 512), (3, 130, 256)], ids=["linear", "experts"])
 @by_name(AFFINE_TYPES)
 def test_repacking_keeps_the_values(quant, shape, monkeypatch):
-    monkeypatch.setattr("sparse_backend.weights.blocks.CHUNK_VALUES", 20_000)
+    monkeypatch.setattr("sparse_backend.gguf.blocks.CHUNK_VALUES", 20_000)
     data = random_blocks(quant, shape, 0.02, np.random.default_rng(0))
     packed = repack_reference(Blocks(quant, torch.from_numpy(data)), torch.float32)
     assert packed.form.padded_rows % 128 == 0

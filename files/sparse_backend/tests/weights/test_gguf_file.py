@@ -6,8 +6,8 @@ import pytest
 
 from devtools import configs
 from devtools.synthetic import write_model
-from sparse_backend.weights.errors import ModelError
-from sparse_backend.weights.gguf_file import open_model, read_header
+from sparse_backend.gguf.errors import ModelError
+from sparse_backend.gguf.file import open_model, read_header
 
 
 @pytest.fixture

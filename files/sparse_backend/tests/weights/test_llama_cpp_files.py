@@ -12,7 +12,7 @@ from devtools.checkpoint import write_checkpoint
 from devtools.llama_cpp import convert
 from devtools.oracle import load_oracle
 from devtools.synthetic import write_model
-from sparse_backend.weights.plan import Plan
+from sparse_backend.gguf.plan import Plan
 
 NVFP4_WITH_FP8_CACHE = {
     "producer": {"name": "modelopt"},

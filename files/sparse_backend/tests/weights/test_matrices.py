@@ -6,13 +6,13 @@ import torch
 
 from devtools import configs
 from devtools.random_blocks import CENTRES, dequantize, random_blocks, set_scales
+from sparse_backend.gguf.affine import AFFINE_TYPES
+from sparse_backend.gguf.blocks import READABLE_TYPES, Blocks, Quant
 from sparse_backend.kernels.routing import route
-from sparse_backend.weights.affine import AFFINE_TYPES
-from sparse_backend.weights.blocks import READABLE_TYPES, Blocks, Quant
-from sparse_backend.weights.build import build_matrix
-from sparse_backend.weights.experts import MixtureOfExperts
-from sparse_backend.weights.matrix import Routes
-from sparse_backend.weights.repack import repack_reference
+from sparse_backend.layers.experts import MixtureOfExperts
+from sparse_backend.matrices.build import build_matrix
+from sparse_backend.matrices.matrix import Routes
+from sparse_backend.matrices.repack import repack_reference
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 LARGEST_ERROR = 0.007  # of one product, against float64

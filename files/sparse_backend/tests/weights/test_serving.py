@@ -11,8 +11,8 @@ from devtools.llama_cpp import write_converted_model
 from devtools.oracle import greedy_tokens, load_oracle, prompt_beyond_top_k, prompt_logprobs
 from devtools.server import PLUGIN, PROJECT, rendered, serving
 from devtools.synthetic import mixed_types, write_model
-from sparse_backend.weights.blocks import Quant
-from sparse_backend.weights.gguf_file import open_model
+from sparse_backend.gguf.blocks import Quant
+from sparse_backend.gguf.file import open_model
 
 pytestmark = pytest.mark.server
 

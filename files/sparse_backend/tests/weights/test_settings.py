@@ -9,11 +9,11 @@ from vllm_gguf_plugin.loader import GGUFModelLoader
 from devtools import configs
 from devtools.synthetic import write_model
 from sparse_backend import plugin
+from sparse_backend.gguf.errors import ModelError
+from sparse_backend.layers.experts import MixtureOfExperts
+from sparse_backend.layers.loader import checked_plan
 from sparse_backend.patches.fused_layers import building_fused_layers
 from sparse_backend.patches.other_ggufs import refuse_split_loading
-from sparse_backend.weights.errors import ModelError
-from sparse_backend.weights.experts import MixtureOfExperts
-from sparse_backend.weights.loader import checked_plan
 
 
 def settings(folder, quantization="glm_gguf", speculation=None, **parallel):

@@ -7,11 +7,11 @@ import torch
 from devtools import configs
 from devtools.random_blocks import dequantize, random_blocks
 from devtools.synthetic import write_model
-from sparse_backend.weights import slices
-from sparse_backend.weights.blocks import READABLE_TYPES
-from sparse_backend.weights.gguf_file import StoredTensor
-from sparse_backend.weights.plan import Plan
-from sparse_backend.weights.slices import Slice, SliceReader
+from sparse_backend.gguf import slices
+from sparse_backend.gguf.blocks import READABLE_TYPES
+from sparse_backend.gguf.file import StoredTensor
+from sparse_backend.gguf.plan import Plan
+from sparse_backend.gguf.slices import Slice, SliceReader
 
 CPU = torch.device("cpu")
 

@@ -13,13 +13,13 @@ from humming.kernel.humming import HummingKernel
 
 from devtools import configs
 from devtools.synthetic import write_model
+from sparse_backend.gguf.affine import AFFINE_TYPES
+from sparse_backend.gguf.blocks import Quant
+from sparse_backend.gguf.plan import Plan
 from sparse_backend.kernels import device
 from sparse_backend.kernels.device import RTX_PRO_6000, cross_compile
-from sparse_backend.weights.affine import AFFINE_TYPES
-from sparse_backend.weights.blocks import Quant
-from sparse_backend.weights.humming_kernels import Kernels, kernels_for
-from sparse_backend.weights.plan import Plan
-from sparse_backend.weights.precompile import compile_triton_kernels, precompile, products
+from sparse_backend.matrices.humming_kernels import Kernels, kernels_for
+from sparse_backend.matrices.precompile import compile_triton_kernels, precompile, products
 
 STAND_IN = SimpleNamespace(
     index=0,

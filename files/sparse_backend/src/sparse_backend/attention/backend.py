@@ -12,7 +12,7 @@ from vllm.v1.kv_cache_interface import AttentionSpec
 
 from sparse_backend.attention.batch import Batch, BatchBuilder
 from sparse_backend.kernels.cache import PAGE, ROW, Pages
-from sparse_backend.kernels.sparse_mla import Query, sparse_attention
+from sparse_backend.kernels.sparse_mla.attention import Query, sparse_attention
 
 logger = init_logger(f"vllm.{__name__}")  # vLLM prints only its own loggers
 

@@ -10,7 +10,7 @@ from sparse_backend.kernels.device import Gpu, compile_only, gpu_of
 from sparse_backend.kernels.indexer import ScoreInputs, score_decode, score_prefill
 from sparse_backend.kernels.masked_mha import HEAD_DIM, UpProjections, masked_attention
 from sparse_backend.kernels.queries import prepare_queries
-from sparse_backend.kernels.sparse_mla import sparse_attention_triton
+from sparse_backend.kernels.sparse_mla.attention import sparse_attention_triton
 from sparse_backend.kernels.thin_product import thin_product
 from sparse_backend.kernels.token_places import place_tokens_triton
 

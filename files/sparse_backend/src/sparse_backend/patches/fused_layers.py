@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager
 from typing import Any
 from unittest import mock
 
+from sparse_backend.layers.experts import MixtureOfExperts
+from sparse_backend.layers.norm import OverlappingNorm
 from sparse_backend.patches.checked import require
-from sparse_backend.weights.experts import MixtureOfExperts
-from sparse_backend.weights.norm import OverlappingNorm
 
 _MODULE = "vllm.models.deepseek_v32.nvidia.model"
 

@@ -7,9 +7,9 @@ the server answers wrongly without an error.
 from collections.abc import Callable
 from typing import Any
 
+from sparse_backend.gguf.errors import ModelError
 from sparse_backend.patches.checked import patch
 from sparse_backend.plugin import GGUF_FORMAT
-from sparse_backend.weights.errors import ModelError
 
 
 def _on_one_rank_only(load_model: Callable[..., Any]) -> Callable[..., Any]:

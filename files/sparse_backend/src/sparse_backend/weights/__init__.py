@@ -1,1 +1,1 @@
-"""From GGUF files to the tensors of one rank, and the layers that run them."""
+"""Commands that look at a model's weights."""

@@ -15,9 +15,9 @@ from sparse_backend.kernels.device import await_inputs, gpu_of, launch, overlap_
 from sparse_backend.kernels.expert_steps import add_experts
 from sparse_backend.kernels.packed.layout import Packed
 from sparse_backend.kernels.packed.product import finish_product, start_product
+from sparse_backend.kernels.packed.route_blocks import BLOCK, MOST_TOKENS, sort_routes
 from sparse_backend.kernels.packed.sums import no_sums, reduce_sums, result_places
 from sparse_backend.kernels.packed.tiling import Tiling, groups_at_once, thread_places
-from sparse_backend.kernels.route_blocks import BLOCK, MOST_TOKENS, sort_routes
 
 BATCHES = (4, 24, MOST_TOKENS)  # each has a plan, which also serves the smaller ones
 Pair = tuple[Packed, Packed]  # routed, shared

@@ -8,7 +8,7 @@ import gguf
 import torch
 from gguf import GGMLQuantizationType as Quant
 
-from sparse_backend.weights.affine import AFFINE_TYPES, Fields
+from sparse_backend.gguf.affine import AFFINE_TYPES, Fields
 
 FLOAT_TYPES = {Quant.F32: torch.float32, Quant.F16: torch.float16, Quant.BF16: torch.bfloat16}
 CODEBOOK_TYPES = {quant for quant in Quant if quant.name.startswith("IQ")}

@@ -19,8 +19,13 @@ from triton.experimental.gluon.language.nvidia.ampere import async_copy, mma_v2
 
 from sparse_backend.kernels import cache as geometry
 from sparse_backend.kernels.device import await_inputs
-from sparse_backend.kernels.fp8_operands import fit_float16, unpack
-from sparse_backend.kernels.row_gather import copy_layout, find_rows, gather, prefetch_indices
+from sparse_backend.kernels.sparse_mla.fp8_operands import fit_float16, unpack
+from sparse_backend.kernels.sparse_mla.row_gather import (
+    copy_layout,
+    find_rows,
+    gather,
+    prefetch_indices,
+)
 from sparse_backend.kernels.warp_batch import numbers_along, product_layout
 
 

@@ -6,8 +6,8 @@ import triton
 
 from sparse_backend.kernels.cache import Layout
 from sparse_backend.kernels.device import Gpu
-from sparse_backend.kernels.merge_splits import MAX_SPLITS
-from sparse_backend.kernels.sparse_mla_program import Adding
+from sparse_backend.kernels.sparse_mla.merge_splits import MAX_SPLITS
+from sparse_backend.kernels.sparse_mla.program import Adding
 
 ROWS_PER_SPLIT = 2048  # at most: a program keeps their numbers in shared memory
 _WIDE_SHARED_BYTES = 73 << 10

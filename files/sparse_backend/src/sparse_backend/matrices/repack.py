@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from sparse_backend.gguf.affine import AFFINE_TYPES, scales_and_zeros
+from sparse_backend.gguf.blocks import Blocks, Quant
 from sparse_backend.kernels.packed.layout import Form, Packed, pack_reference
-from sparse_backend.weights.affine import AFFINE_TYPES, scales_and_zeros
-from sparse_backend.weights.blocks import Blocks, Quant
 
 ROW_MULTIPLE = 128  # sm_120 has no kernel for 19,360 rows, the output head at TP 8
 

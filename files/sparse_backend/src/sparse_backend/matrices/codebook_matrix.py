@@ -3,8 +3,8 @@
 import torch
 from vllm_gguf_plugin import ops
 
-from sparse_backend.weights.blocks import Blocks, Quant
-from sparse_backend.weights.matrix import Matrix, Routes
+from sparse_backend.gguf.blocks import Blocks, Quant
+from sparse_backend.matrices.matrix import Matrix, Routes
 
 MOST_VECTOR_TOKENS = 8
 MOST_VECTOR_ROUTES = 512  # the vector kernel's launch grid overflows at 65,536

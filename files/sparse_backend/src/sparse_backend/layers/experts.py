@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from sparse_backend.gguf.architecture import Config
 from sparse_backend.kernels import expert_steps, routing
 from sparse_backend.kernels.packed import experts as packed_experts
 from sparse_backend.kernels.packed.layout import Packed
-from sparse_backend.weights.architecture import Config
-from sparse_backend.weights.matrix import Matrix, Routes
+from sparse_backend.matrices.matrix import Matrix, Routes
 
 
 class Projection(nn.Module):

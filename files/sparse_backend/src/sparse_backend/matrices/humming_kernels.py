@@ -11,7 +11,7 @@ from humming.config import LayerConfig
 from humming.kernel.humming import HummingKernel
 from humming.tune import get_heuristics_config
 
-from sparse_backend.weights.repack import form_of
+from sparse_backend.matrices.repack import form_of
 
 # Humming would compile a kernel for every 8 more tokens, at 1 to 3 s each. These sizes get one,
 # which also serves the batches below it.

@@ -9,6 +9,10 @@ from typing import Any
 
 import torch
 
+from sparse_backend.gguf.affine import AFFINE_TYPES
+from sparse_backend.gguf.architecture import Role
+from sparse_backend.gguf.blocks import Quant
+from sparse_backend.gguf.plan import Plan
 from sparse_backend.kernels import expert_steps, routing
 from sparse_backend.kernels.device import Gpu, compile_only, gpu_of
 from sparse_backend.kernels.norm import add_and_normalize
@@ -16,12 +20,8 @@ from sparse_backend.kernels.packed import experts as packed_experts
 from sparse_backend.kernels.packed import linear
 from sparse_backend.kernels.packed.dequantize import dequantize
 from sparse_backend.kernels.packed.layout import Packed
-from sparse_backend.weights.affine import AFFINE_TYPES
-from sparse_backend.weights.architecture import Role
-from sparse_backend.weights.blocks import Quant
-from sparse_backend.weights.humming_kernels import kernels_for
-from sparse_backend.weights.plan import Plan
-from sparse_backend.weights.repack import form_of
+from sparse_backend.matrices.humming_kernels import kernels_for
+from sparse_backend.matrices.repack import form_of
 
 SHAPES_AT_ONCE = 3  # each compiles all its kernels at once
 Product = tuple[Quant, tuple[int, ...]]  # a type and a shape

@@ -14,17 +14,17 @@ from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmb
 from vllm.model_executor.model_loader.base_loader import BaseModelLoader
 from vllm.model_executor.models.utils import is_pp_missing_parameter
 
+from sparse_backend.gguf import architecture
+from sparse_backend.gguf.architecture import Role, Weight
+from sparse_backend.gguf.blocks import Blocks
+from sparse_backend.gguf.errors import ModelError, refuse
+from sparse_backend.gguf.plan import Plan
+from sparse_backend.gguf.slices import SliceReader
+from sparse_backend.layers.experts import MixtureOfExperts, Projection
+from sparse_backend.layers.linear import GGUFLinearMethod
+from sparse_backend.matrices.build import build_matrix
 from sparse_backend.patches.fused_layers import building_fused_layers
 from sparse_backend.plugin import GGUF_FORMAT
-from sparse_backend.weights import architecture
-from sparse_backend.weights.architecture import Role, Weight
-from sparse_backend.weights.blocks import Blocks
-from sparse_backend.weights.build import build_matrix
-from sparse_backend.weights.errors import ModelError, refuse
-from sparse_backend.weights.experts import MixtureOfExperts, Projection
-from sparse_backend.weights.plan import Plan
-from sparse_backend.weights.quantization import GGUFLinearMethod
-from sparse_backend.weights.slices import SliceReader
 
 logger = init_logger(f"vllm.{__name__}")  # vLLM configures only the loggers under its name
 PROGRESS_SECONDS = 5
@@ -93,7 +93,7 @@ class GGUFLoader(BaseModelLoader):
         self._check_covered(model, weights)
         reader = SliceReader(next(model.parameters()).device, self._ranks_on_host)
         if reader.device.type == "cuda":
-            from sparse_backend.weights.precompile import precompile  # imports CUDA libraries
+            from sparse_backend.matrices.precompile import precompile  # imports CUDA libraries
 
             precompile(self._plan)
         progress = _Progress(sum(self._bytes(weight) for weight in weights))
@@ -159,7 +159,7 @@ def _is_linear(module: nn.Module) -> bool:
 
 
 def _warm_up(model: Any) -> None:
-    from sparse_backend.weights.warm_up import warm_up_experts, warm_up_linear
+    from sparse_backend.layers.warm_up import warm_up_experts, warm_up_linear
 
     for name, module in model.named_modules():
         if isinstance(module, MixtureOfExperts):

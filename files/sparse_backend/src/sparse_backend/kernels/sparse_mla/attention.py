@@ -7,9 +7,9 @@ import triton
 
 from sparse_backend.kernels.cache import LATENT, ROPE, Layout, Pages, read_rows
 from sparse_backend.kernels.device import gpu_of, launch, overlap_options
-from sparse_backend.kernels.merge_splits import MAX_SPLITS, merge_splits
-from sparse_backend.kernels.sparse_mla_plan import ROWS_PER_SPLIT, plan
-from sparse_backend.kernels.sparse_mla_program import attend
+from sparse_backend.kernels.sparse_mla.merge_splits import MAX_SPLITS, merge_splits
+from sparse_backend.kernels.sparse_mla.program import attend
+from sparse_backend.kernels.sparse_mla.tiling import ROWS_PER_SPLIT, plan
 
 Query = torch.Tensor | tuple[torch.Tensor, torch.Tensor]
 

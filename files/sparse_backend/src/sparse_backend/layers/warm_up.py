@@ -6,11 +6,11 @@ on a GPU that this project has never run on, agreeing with Humming's shows that 
 
 import torch
 
+from sparse_backend.gguf.errors import ModelError
 from sparse_backend.kernels.packed import experts, linear
-from sparse_backend.weights.errors import ModelError
-from sparse_backend.weights.experts import MixtureOfExperts
-from sparse_backend.weights.humming_kernels import EXPERT_ROUTES, LINEAR_TOKENS
-from sparse_backend.weights.matrix import Matrix
+from sparse_backend.layers.experts import MixtureOfExperts
+from sparse_backend.matrices.humming_kernels import EXPERT_ROUTES, LINEAR_TOKENS
+from sparse_backend.matrices.matrix import Matrix
 
 LARGEST_DISAGREEMENT = 0.1  # rounding gives about 0.01, and a misread layout over 1
 

@@ -7,14 +7,14 @@ from humming import ops
 from humming.transform import transform_humming_tensors
 from torch import Tensor
 
+from sparse_backend.gguf.affine import AFFINE_TYPES
+from sparse_backend.gguf.blocks import Blocks
 from sparse_backend.kernels.packed import linear
 from sparse_backend.kernels.packed.dequantize import dequantize
 from sparse_backend.kernels.packed.layout import Packed
-from sparse_backend.weights.affine import AFFINE_TYPES
-from sparse_backend.weights.blocks import Blocks
-from sparse_backend.weights.humming_kernels import LINEAR_TOKENS, Kernels, kernels_for
-from sparse_backend.weights.matrix import Matrix, Routes
-from sparse_backend.weights.repack import Tables, repack
+from sparse_backend.matrices.humming_kernels import LINEAR_TOKENS, Kernels, kernels_for
+from sparse_backend.matrices.matrix import Matrix, Routes
+from sparse_backend.matrices.repack import Tables, repack
 
 STREAM_K_LOCKS = 1024
 

@@ -5,11 +5,11 @@ from itertools import groupby
 
 import torch
 
+from sparse_backend.gguf.affine import AFFINE_TYPES
+from sparse_backend.gguf.blocks import CODEBOOK_TYPES, FLOAT_TYPES, Blocks
 from sparse_backend.kernels.packed.layout import unpack_reference
-from sparse_backend.weights.affine import AFFINE_TYPES
-from sparse_backend.weights.blocks import CODEBOOK_TYPES, FLOAT_TYPES, Blocks
-from sparse_backend.weights.matrix import FloatMatrix, Matrix, StackedMatrix
-from sparse_backend.weights.repack import repack_reference
+from sparse_backend.matrices.matrix import FloatMatrix, Matrix, StackedMatrix
+from sparse_backend.matrices.repack import repack_reference
 
 
 def build_matrix(parts: Sequence[Blocks], dtype: torch.dtype) -> Matrix:
@@ -30,9 +30,9 @@ def _of_one_type(blocks: Blocks, dtype: torch.dtype) -> Matrix:
         return FloatMatrix(blocks.dequantize(dtype))
     # These two import CUDA libraries.
     if blocks.type in CODEBOOK_TYPES:
-        from sparse_backend.weights.codebook_matrix import CodebookMatrix
+        from sparse_backend.matrices.codebook_matrix import CodebookMatrix
 
         return CodebookMatrix(blocks)
-    from sparse_backend.weights.affine_matrix import AffineMatrix
+    from sparse_backend.matrices.affine_matrix import AffineMatrix
 
     return AffineMatrix(blocks)

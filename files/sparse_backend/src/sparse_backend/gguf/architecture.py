@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from sparse_backend.weights.errors import ModelError, refuse
+from sparse_backend.gguf.errors import ModelError, refuse
 
 Config = Any  # transformers' GlmMoeDsaConfig
 ARCHITECTURE = "glm-dsa"

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sparse_backend.weights.blocks import Blocks
-from sparse_backend.weights.gguf_file import StoredTensor, stored_bytes
+from sparse_backend.gguf.blocks import Blocks
+from sparse_backend.gguf.file import StoredTensor, stored_bytes
 
 PIECE_BYTES = 8 << 20
 MOST_THREADS = 16

@@ -1,0 +1,1 @@
+"""Sparse attention that gathers the rows which the indexer chose."""

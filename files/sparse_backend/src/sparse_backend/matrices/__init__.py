@@ -1,0 +1,1 @@
+"""Weight matrices of every type, repacked for the kernels that multiply them."""

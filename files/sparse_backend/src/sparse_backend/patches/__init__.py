@@ -1,0 +1,1 @@
+"""Every change to vLLM. table.py lists them, each with its reason."""
