@@ -1,4 +1,4 @@
-"""Whether a model can be served, and what it takes, judged from its configuration and headers alone."""
+"""Whether a model can be served, and what it takes, from its configuration and headers alone."""
 
 from __future__ import annotations
 

@@ -40,6 +40,6 @@ def check(folder: Path) -> Iterator[Claim]:
         reported, ours = int(sizes[-1].replace(",", "")), Fit.of(plan, flags, gpu_bytes()).tokens
         yield (
             abs(ours / reported - 1) <= LARGEST_DIFFERENCE,
-            f"{cache_type}: {ours:,} tokens foreseen, {reported:,} held, {ours / reported - 1:+.1%}",
+            f"{cache_type}: {ours:,} foreseen, {reported:,} held, {ours / reported - 1:+.1%}",
         )
     shutil.rmtree(model)

@@ -2,8 +2,6 @@
 
 import os
 
-GGUF_FORMAT = "glm_gguf"  # the value of both --load-format and --quantization
-
 
 def cpu_platform() -> str | None:
     """Only on request: a GPU host whose driver is broken must fail, not crawl."""
@@ -19,13 +17,14 @@ def register() -> None:
     from sparse_backend import attention
     from sparse_backend.layers.linear import GGUFQuantization
     from sparse_backend.layers.loader import GGUFLoader
-    from sparse_backend.patches.other_ggufs import refuse_split_loading
+    from sparse_backend.patches import table
+    from sparse_backend.support import GGUF_FORMAT
 
     if cpu_platform():
         from sparse_backend.cpu.platform import register_gpu_models
 
         register_gpu_models()
     attention.register()
-    refuse_split_loading()
+    table.apply(table.When.ALWAYS)
     register_quantization_config(GGUF_FORMAT)(GGUFQuantization)
     register_model_loader(GGUF_FORMAT)(GGUFLoader)

@@ -8,7 +8,7 @@ import gc
 import sys
 from pathlib import Path
 
-from sparse_backend.plugin import GGUF_FORMAT
+from sparse_backend.support import GGUF_FORMAT
 
 
 def main() -> None:

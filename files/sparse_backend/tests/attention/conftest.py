@@ -9,6 +9,7 @@ from vllm.v1.worker.workspace import init_workspace_manager, reset_workspace_man
 from sparse_backend.attention.batch import BatchBuilder
 from sparse_backend.kernel_benchmark.inputs import page_table
 from sparse_backend.kernels.cache import PAGE
+from sparse_backend.patches.table import PATCHES
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -48,3 +49,16 @@ def build_batch():
         return BatchBuilder(None, [], config, torch.device(device)).build(0, common)
 
     return build
+
+
+@pytest.fixture
+def apply_patches():
+    """Applies the table's entries whose targets end with these names."""
+
+    def apply(*names):
+        entries = [entry for entry in PATCHES if entry.target.endswith(names)]
+        assert len(entries) == len(names)
+        for entry in entries:
+            entry.apply()
+
+    return apply

@@ -22,13 +22,14 @@ from sparse_backend.patches import attention_layer as hooks
 
 
 @pytest.fixture(autouse=True)
-def registered_for_one_test(monkeypatch):
+def registered_for_one_test(monkeypatch, apply_patches):
     for name in ("SparseAttnIndexer", "fused_q"):
         monkeypatch.setattr(stock_attention, name, getattr(stock_attention, name))
     monkeypatch.setattr(
         stock_kernels, "mqa_logits_use_mx_scales", stock_kernels.mqa_logits_use_mx_scales
     )
     attention.register()
+    apply_patches("model:DeepseekV32Attention")
 
 
 @pytest.fixture
@@ -56,8 +57,8 @@ def test_our_layer_is_built_only_when_our_backend_is_chosen(name, monkeypatch):
     assert isinstance(layer, TritonSparseAttention) == (name == "CUSTOM")
 
 
-def test_the_operator_that_needs_deep_gemm_is_never_built(monkeypatch):
-    hooks.drop_deep_gemm()
+def test_the_operator_that_needs_deep_gemm_is_never_built(monkeypatch, apply_patches):
+    apply_patches("SparseAttnIndexer")
     config = config_with(AttentionBackendEnum.CUSTOM)
     monkeypatch.setattr(hooks, "get_current_vllm_config", lambda: config)
     assert stock_attention.SparseAttnIndexer("any", "arguments") is None
@@ -83,7 +84,7 @@ def test_top_k_kernel_is_the_same_on_every_gpu(major, top_k, kernel, report_capa
     assert rank.resolve_backend(torch.empty(1, 4096), top_k, 1) == kernel
 
 
-def test_queries_are_prepared_in_triton_on_sm120(report_capability, monkeypatch):
+def test_queries_are_prepared_in_triton_on_sm120(report_capability, monkeypatch, apply_patches):
     cutlass_ops = pytest.importorskip("vllm.models.deepseek_v32.nvidia.ops.fused_q_cutedsl")
     report_capability(12)
     supported = cutlass_ops.is_fused_q_cutedsl_supported
@@ -102,7 +103,7 @@ def test_queries_are_prepared_in_triton_on_sm120(report_capability, monkeypatch)
         return cutlass_kernel.call_count, triton_kernel.__getitem__.call_count
 
     assert prepare_queries() == (1, 0)
-    hooks.pin_portable_kernels()
+    apply_patches("is_fused_q_cutedsl_supported")
     assert prepare_queries() == (1, 1)
 
 
@@ -110,10 +111,12 @@ def test_queries_are_prepared_in_triton_on_sm120(report_capability, monkeypatch)
     ("interleaved", "quantized", "is_ours"),
     [(True, False, True), (False, False, False), (True, True, False)],
 )
-def test_our_queries_replace_only_what_they_compute(interleaved, quantized, is_ours, monkeypatch):
+def test_our_queries_replace_only_what_they_compute(
+    interleaved, quantized, is_ours, monkeypatch, apply_patches
+):
     stock = mock.create_autospec(stock_kernels.fused_q)
     monkeypatch.setattr(stock_attention, "fused_q", stock)
-    hooks.replace_query_kernel()
+    apply_patches(":fused_q")
     q, no_turn = torch.randn(1, 8, 64), torch.cat([torch.ones(1, 32), torch.zeros(1, 32)], 1)
     result = stock_attention.fused_q(
         torch.zeros(1).long(), q, no_turn, None, None, q, torch.ones(1), None, 0.0, 0.0,
@@ -122,8 +125,8 @@ def test_our_queries_replace_only_what_they_compute(interleaved, quantized, is_o
     assert torch.equal(result[2], q) if is_ours else result is stock.return_value
 
 
-def test_indexer_scales_stay_float32_on_sm100(report_capability):
+def test_indexer_scales_stay_float32_on_sm100(report_capability, apply_patches):
     report_capability(10)
     assert stock_kernels.mqa_logits_use_mx_scales()
-    hooks.pin_portable_kernels()
+    apply_patches("mqa_logits_use_mx_scales")
     assert not stock_kernels.mqa_logits_use_mx_scales()

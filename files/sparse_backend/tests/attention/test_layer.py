@@ -84,10 +84,12 @@ def test_only_long_prefills_at_short_contexts_are_masked(gpu):
 
 def test_context_parallelism_is_refused():
     parallel = SimpleNamespace(decode_context_parallel_size=2, prefill_context_parallel_size=1)
-    config = SimpleNamespace(parallel_config=parallel)
+    config = SimpleNamespace(
+        parallel_config=parallel, cache_config=SimpleNamespace(cache_dtype="auto")
+    )
     with (
         mock.patch("sparse_backend.attention.backend.get_current_vllm_config", lambda: config),
-        pytest.raises(ValueError, match="does not split a context"),
+        pytest.raises(ValueError, match="decode-context-parallel-size is 2, not 1"),
     ):
         object.__new__(TritonMLASparseImpl).__init__(
             num_heads=8, head_size=576, scale=1.0, kv_cache_dtype="auto", kv_lora_rank=512

@@ -10,7 +10,9 @@ from vllm.v1.worker import gpu_worker
 from vllm.v1.worker.gpu import warmup
 from vllm.v1.worker.gpu.sample import logprob
 
-from sparse_backend.patches.sampler_warm_up import extend_sampler_warm_up
+from sparse_backend.patches.table import PATCHES
+
+(WARM_UP,) = (entry for entry in PATCHES if entry.target.endswith("_warmup_kernels"))
 
 
 def warm_up(monkeypatch, max_logprobs=20, samples=True, speculation=None):
@@ -30,8 +32,8 @@ def warm_up(monkeypatch, max_logprobs=20, samples=True, speculation=None):
         model_config=model, is_last_pp_rank=samples, device="cpu", speculative_config=speculation,
         speculator=None, rejection_sampler=None, adaptive_verification=None,
     )  # fmt: skip
-    extend_sampler_warm_up()
-    extend_sampler_warm_up()  # as each layer does
+    WARM_UP.apply()
+    WARM_UP.apply()  # as each layer does
     gpu_worker.warmup_kernels(runner, "execute", "sample")
     assert all(call.args == (runner, "execute", "sample") for call in stock.call_args_list)
     return passes, {(logits.dtype, ids.shape[1]) for (logits, ids), _ in compute.call_args_list}

@@ -2,7 +2,12 @@ import pytest
 import torch
 
 from sparse_backend.kernels import expert_steps, routing
-from sparse_backend.kernels.packed.route_blocks import BLOCK, MOST_TOKENS, sort_routes
+from sparse_backend.kernels.packed.route_blocks import (
+    BLOCK,
+    MOST_TOKENS,
+    sort_routes,
+    sort_routes_reference,
+)
 
 
 @pytest.mark.parametrize(("tokens", "experts", "hidden"), [(1, 256, 640), (17, 12, 256)])
@@ -53,3 +58,6 @@ def test_sorted_blocks_hold_each_route_once_with_its_expert(device, tokens, skew
     assert routes[routes >= 0].sort().values.tolist() == list(range(len(expected)))
     assert torch.equal(owners[routes >= 0], expected[routes[routes >= 0]])
     assert len(routes) == (-(-expected.bincount() // BLOCK)).sum()
+    reference = sort_routes_reference(ids, count)
+    assert torch.equal(routes, reference.routes)
+    assert torch.equal(blocks.experts[used], reference.experts)

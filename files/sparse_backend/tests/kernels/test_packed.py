@@ -4,7 +4,7 @@ import torch
 from sparse_backend.kernels import expert_steps
 from sparse_backend.kernels.device import B200, H100, RTX_PRO_6000
 from sparse_backend.kernels.packed import experts, linear
-from sparse_backend.kernels.packed.dequantize import dequantize
+from sparse_backend.kernels.packed.dequantize import dequantize, dequantize_reference
 from sparse_backend.kernels.packed.layout import pack_reference, pieces
 from sparse_backend.kernels.packed.tiling import Tiling
 
@@ -69,6 +69,8 @@ def test_linear(device, form, tiling):
     x[0] = torch.nan  # as a CUDA graph's padding may be
     found = linear.linear(x, matrix._replace(rows=61), tiling)
     assert relative_error(found[1:], x[1:].double() @ values[0, :61].T) < ROUNDING
+    reference = linear.linear_reference(x, matrix._replace(rows=61))
+    assert relative_error(found[1:].float(), reference[1:].float()) < ROUNDING
     assert torch.equal(found[1:], linear.linear(x, matrix._replace(rows=61), tiling)[1:])
 
 
@@ -85,6 +87,7 @@ def test_linear_plans_keep_most_multiprocessors_busy(gpu, rows):
 def test_dequantize(device, form):
     matrix, values = random_matrix(form, device, 1, 64, 96)
     assert relative_error(dequantize(matrix), values[0]) < ROUNDING
+    assert relative_error(dequantize_reference(matrix), values[0]) < ROUNDING
 
 
 @pytest.mark.parametrize(("tokens", "top_k"), [(1, 2), (3, 4), (2, 3), (9, 2), (17, 2)])
@@ -112,3 +115,5 @@ def test_experts(device, tokens, top_k, monkeypatch):
     expected = (outputs * weights[..., None]).sum(1) + mlp(values[1], values[3])[0]
     for token in range(tokens):
         assert relative_error(found[token], expected[token]) < 2 * ROUNDING
+    reference = experts.experts_reference(x, ids, weights, packed[:2], packed[2:])
+    assert relative_error(reference, expected) < ROUNDING

@@ -13,6 +13,7 @@ from sparse_backend.kernels.sparse_mla.attention import (
     sparse_attention_reference,
     sparse_attention_triton,
 )
+from sparse_backend.kernels.sparse_mla.merge_splits import merge_splits, merge_splits_reference
 from sparse_backend.kernels.sparse_mla.tiling import plan
 
 SCALE = 0.125  # peaked enough that a wrong row shows
@@ -181,3 +182,11 @@ def test_graph_replays_with_new_inputs_and_junk_in_padded_tokens(layout, gpu):
         lengths[real:], positions[real:] = 0, 2**30
         graph.replay()
         assert_matches(out, q, cache, positions, **options)
+
+
+@pytest.mark.parametrize("splits", [2, 5, 64])
+def test_merging_splits(device, splits):
+    parts = torch.randn(2, 3, splits, 512, device=device)
+    log_sums = torch.randn(2, 3, splits, device=device) * 20
+    expected = merge_splits_reference(parts, log_sums)
+    torch.testing.assert_close(merge_splits(parts, log_sums), expected, rtol=1e-4, atol=1e-4)

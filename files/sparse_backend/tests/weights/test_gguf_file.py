@@ -6,7 +6,7 @@ import pytest
 
 from devtools import configs
 from devtools.synthetic import write_model
-from sparse_backend.gguf.errors import ModelError
+from sparse_backend.errors import ModelError
 from sparse_backend.gguf.file import open_model, read_header
 
 

@@ -5,10 +5,10 @@ import pytest
 
 from devtools import configs, synthetic
 from devtools.synthetic import mixed_types, write_model
-from sparse_backend.gguf import plan as plan_module
+from sparse_backend.errors import ModelError
 from sparse_backend.gguf.blocks import Quant
-from sparse_backend.gguf.errors import ModelError
 from sparse_backend.gguf.plan import Plan
+from sparse_backend.weights import plan as plan_module
 
 GLM_5_2 = {
     "index_topk_freq": 4,

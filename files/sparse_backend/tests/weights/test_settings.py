@@ -9,11 +9,11 @@ from vllm_gguf_plugin.loader import GGUFModelLoader
 from devtools import configs
 from devtools.synthetic import write_model
 from sparse_backend import plugin
-from sparse_backend.gguf.errors import ModelError
+from sparse_backend.errors import ModelError
 from sparse_backend.layers.experts import MixtureOfExperts
-from sparse_backend.layers.loader import checked_plan
-from sparse_backend.patches.fused_layers import building_fused_layers
-from sparse_backend.patches.other_ggufs import refuse_split_loading
+from sparse_backend.layers.loader import GGUFLoader, checked_plan
+from sparse_backend.patches import table
+from sparse_backend.patches.fused_layers import with_our_layers_for_a_gguf
 
 
 def settings(folder, quantization="glm_gguf", speculation=None, **parallel):
@@ -39,7 +39,7 @@ def settings(folder, quantization="glm_gguf", speculation=None, **parallel):
     [
         ({"quantization": None}, "--quantization is None, not glm_gguf"),
         ({"enable_expert_parallel": True}, "--enable-expert-parallel is set"),
-        ({"data_parallel_size": 2}, "--data-parallel-size is over 1"),
+        ({"data_parallel_size": 2}, "--data-parallel-size is 2, not 1"),
         ({"speculation": SimpleNamespace(method="mtp")}, "needs the MTP layer"),
     ],
 )
@@ -51,7 +51,7 @@ def test_a_setting_that_cannot_work_is_named(tmp_path, changes, message):
 
 
 def test_the_other_gguf_loader_refuses_tensor_parallelism(tmp_path):
-    refuse_split_loading()
+    table.apply(table.When.ALWAYS)
     loader = GGUFModelLoader(LoadConfig(load_format="gguf"))
     with pytest.raises(ModelError, match="answers wrongly"):
         loader.load_model(vllm_config=settings(tmp_path, tensor_parallel_size=2), model_config=None)
@@ -60,8 +60,9 @@ def test_the_other_gguf_loader_refuses_tensor_parallelism(tmp_path):
 def test_other_models_keep_vllm_s_experts():
     from vllm.models.deepseek_v32.nvidia import model
 
-    with building_fused_layers():
-        assert model.DeepseekV2MoE is MixtureOfExperts
+    experts_while_building = with_our_layers_for_a_gguf(lambda loader: model.DeepseekV2MoE)
+    assert experts_while_building(GGUFLoader(LoadConfig())) is MixtureOfExperts
+    assert experts_while_building("another loader") is model.DeepseekV2MoE
     assert model.DeepseekV2MoE.__module__.startswith("vllm.")
 
 

@@ -12,11 +12,8 @@ def register() -> None:
     """Offer the backend to vLLM. With any other backend chosen, vLLM behaves as it ships."""
     from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 
-    from sparse_backend.patches.attention_layer import install_layer_hooks
-
     # Not under a name of its own: the engine unpickles its configuration before plugins load.
     register_backend(AttentionBackendEnum.CUSTOM, _BACKEND)
-    install_layer_hooks()
 
 
 def precompile(vllm_config: "VllmConfig") -> int:

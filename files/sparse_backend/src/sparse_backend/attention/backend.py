@@ -13,15 +13,14 @@ from vllm.v1.kv_cache_interface import AttentionSpec
 from sparse_backend.attention.batch import Batch, BatchBuilder
 from sparse_backend.kernels.cache import PAGE, ROW, Pages
 from sparse_backend.kernels.sparse_mla.attention import Query, sparse_attention
+from sparse_backend.support import SUPPORT, refuse_unsupported
 
 logger = init_logger(f"vllm.{__name__}")  # vLLM prints only its own loggers
 
 
 class TritonMLASparseBackend(AttentionBackend):
     supported_dtypes: ClassVar[list[torch.dtype]] = [torch.bfloat16, torch.float16]
-    supported_kv_cache_dtypes: ClassVar[list[str]] = [
-        "auto", "bfloat16", "float16", "fp8", "fp8_e4m3", "fp8_ds_mla",
-    ]  # fmt: skip
+    supported_kv_cache_dtypes = SUPPORT["attention"]["flags"]["kv-cache-dtype"]["allowed"]
 
     @staticmethod
     def get_name() -> str:
@@ -77,12 +76,7 @@ class TritonMLASparseImpl(MLAAttentionImpl[Batch], SharedTopkIndicesBuffer):
         topk_indices_buffer: torch.Tensor | None = None,
         **unused: Any,
     ) -> None:
-        parallel = get_current_vllm_config().parallel_config
-        if parallel.decode_context_parallel_size > 1 or parallel.prefill_context_parallel_size > 1:
-            raise ValueError(
-                "TRITON_MLA_SPARSE does not split a context across GPUs. Drop the "
-                "context-parallel flags, or choose a stock backend with --attention-backend."
-            )
+        refuse_unsupported("attention", get_current_vllm_config())
         self.num_heads = num_heads
         self.head_size = head_size
         self.scale = scale

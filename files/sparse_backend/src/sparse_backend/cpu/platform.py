@@ -4,6 +4,8 @@ from typing import Any
 
 from vllm.platforms.cpu import CpuPlatform
 
+from sparse_backend.support import SUPPORT
+
 
 class ReferenceCpuPlatform(CpuPlatform):
     @classmethod
@@ -38,6 +40,6 @@ def register_gpu_models() -> None:
     """Left alone, vLLM builds GLM-5 from other classes on a CPU than on a GPU."""
     from vllm import ModelRegistry
 
-    package = "vllm.models.deepseek_v32.nvidia"
-    ModelRegistry.register_model("GlmMoeDsaForCausalLM", f"{package}.model:DeepseekV32ForCausalLM")
-    ModelRegistry.register_model("DeepseekV32MTPModel", f"{package}.mtp:DeepseekV32MTP")
+    for model in SUPPORT["models"]:
+        for name, implementation in model["classes"].items():
+            ModelRegistry.register_model(name, implementation)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from sparse_backend.gguf.errors import ModelError, refuse
+from sparse_backend.errors import ModelError, refuse
+from sparse_backend.support import SUPPORT
 
 Config = Any  # transformers' GlmMoeDsaConfig
-ARCHITECTURE = "glm-dsa"
 SIGMOID_GATING = 2
 
 # The axis that tensor parallelism splits.
@@ -200,38 +200,35 @@ def _agree(stored: Any, configured: Any) -> bool:
     return isinstance(stored, int | float) and math.isclose(stored, configured, rel_tol=1e-6)
 
 
-def check_config(config: Config, metadata: dict[str, Any]) -> None:
-    """Refuse what is not GLM-5's architecture, and a config.json from another model."""
+def _supported_model(config: Config, metadata: dict[str, Any]) -> dict[str, Any]:
     found = (metadata.get("general.architecture"), config.model_type)
-    if found != (ARCHITECTURE, "glm_moe_dsa"):
+    models = {(each["gguf_architecture"], each["model_type"]): each for each in SUPPORT["models"]}
+    if found not in models:
+        served = (f"{pair[0]!r} with {pair[1]!r} ({each['name']})" for pair, each in models.items())
         raise ModelError(
             f"The GGUF's architecture is {found[0]!r} and config.json's model_type is "
-            f"{found[1]!r}. This loader serves only {ARCHITECTURE!r} with 'glm_moe_dsa' (GLM-5). "
+            f"{found[1]!r}. This loader serves only {', '.join(served)}. "
             "Serve other models from their safetensors."
         )
-    implemented = {
-        "n_group": 1,
-        "n_shared_experts": 1,
-        "moe_layer_freq": 1,
-        "norm_topk_prob": True,
-        "scoring_func": "sigmoid",
-        "hidden_act": "silu",
-        "attention_bias": False,
-        "tie_word_embeddings": False,
-        "indexer_rope_interleave": True,
-    }
+    return models[found]
+
+
+def check_config(config: Config, metadata: dict[str, Any]) -> None:
+    """Refuse an architecture that is not served, and a config.json from another model."""
+    model = _supported_model(config, metadata)
+    prefix = model["gguf_architecture"]
     problems = [
-        f"{name} is {getattr(config, name)!r} in config.json; GLM-5 has {value!r}"
-        for name, value in implemented.items()
+        f"{name} is {getattr(config, name)!r} in config.json; {model['name']} has {value!r}"
+        for name, value in model["implemented"].items()
         if getattr(config, name, value) != value
     ]
     problems += [
         f"{name} is {value} in config.json, but {key} is {stored} in the GGUF"
         for key, (name, value) in expected_metadata(config).items()
-        if not _agree(stored := metadata.get(f"{ARCHITECTURE}.{key}", value), value)
+        if not _agree(stored := metadata.get(f"{prefix}.{key}", value), value)
     ]
     layers = config.num_hidden_layers
-    if (blocks := metadata.get(f"{ARCHITECTURE}.block_count")) not in (layers, layers + 1):
+    if (blocks := metadata.get(f"{prefix}.block_count")) not in (layers, layers + 1):
         problems.append(f"num_hidden_layers is {layers} in config.json; the GGUF has {blocks}")
     refuse(
         "config.json does not describe this GGUF",

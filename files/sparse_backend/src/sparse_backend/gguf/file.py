@@ -20,7 +20,7 @@ from gguf import (
     GGUFValueType,
 )
 
-from sparse_backend.gguf.errors import ModelError, refuse
+from sparse_backend.errors import ModelError, refuse
 
 SCALAR_FORMATS = {
     GGUFValueType.UINT8: "B",

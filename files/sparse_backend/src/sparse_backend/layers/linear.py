@@ -7,7 +7,7 @@ from vllm.model_executor.layers.linear import LinearBase, LinearMethodBase, Unqu
 from vllm.model_executor.layers.quantization.base_config import QuantizationConfig
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 
-from sparse_backend.plugin import GGUF_FORMAT
+from sparse_backend.support import GGUF_FORMAT
 
 # vLLM takes the weights of these apart, or fuses them, as plain tensors.
 PLAIN_LINEARS = (".kv_b_proj", ".indexer.wk")

@@ -14,17 +14,16 @@ from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmb
 from vllm.model_executor.model_loader.base_loader import BaseModelLoader
 from vllm.model_executor.models.utils import is_pp_missing_parameter
 
+from sparse_backend.errors import ModelError, refuse
 from sparse_backend.gguf import architecture
 from sparse_backend.gguf.architecture import Role, Weight
 from sparse_backend.gguf.blocks import Blocks
-from sparse_backend.gguf.errors import ModelError, refuse
 from sparse_backend.gguf.plan import Plan
 from sparse_backend.gguf.slices import SliceReader
 from sparse_backend.layers.experts import MixtureOfExperts, Projection
 from sparse_backend.layers.linear import GGUFLinearMethod
 from sparse_backend.matrices.build import build_matrix
-from sparse_backend.patches.fused_layers import building_fused_layers
-from sparse_backend.plugin import GGUF_FORMAT
+from sparse_backend.support import refuse_unsupported
 
 logger = init_logger(f"vllm.{__name__}")  # vLLM configures only the loggers under its name
 PROGRESS_SECONDS = 5
@@ -34,21 +33,7 @@ BORROWED_BY_DRAFT = ("model.embed_tokens.weight", ".shared_head.head")
 def checked_plan(vllm_config: VllmConfig) -> Plan:
     """The plan for a server's settings, or an error that names what stands against them."""
     model, parallel = vllm_config.model_config, vllm_config.parallel_config
-    offload = vllm_config.offload_config.uva.cpu_offload_gb
-    conflicts = {
-        f"--quantization is {model.quantization}, not {GGUF_FORMAT}": model.quantization
-        != GGUF_FORMAT,
-        "--enable-expert-parallel is set": parallel.enable_expert_parallel,
-        "--data-parallel-size is over 1": parallel.data_parallel_size > 1,
-        "--prefill-context-parallel-size is over 1": parallel.prefill_context_parallel_size > 1,
-        "--enable-lora is set": vllm_config.lora_config is not None,
-        "--cpu-offload-gb is set": offload > 0,
-    }
-    refuse(
-        f"--load-format {GGUF_FORMAT} does not work with these settings",
-        [conflict for conflict, present in conflicts.items() if present],
-        "Change them. Tensor and pipeline parallelism are supported.",
-    )
+    refuse_unsupported("gguf", vllm_config)
     plan = Plan.checked(Path(model.model), model.hf_config, parallel.tensor_parallel_size)
     plan.model.check_data_is_present()
     if vllm_config.speculative_config and vllm_config.speculative_config.method == "mtp":
@@ -74,8 +59,7 @@ class GGUFLoader(BaseModelLoader):
         # GLM-5 needs it, transformers leaves it out of config.json, and vLLM defaults to false.
         for config in (model_config, vllm_config.model_config):
             config.hf_config.indexer_rope_interleave = True
-        with building_fused_layers():
-            return super().create_model(vllm_config, model_config, prefix)
+        return super().create_model(vllm_config, model_config, prefix)
 
     @torch.no_grad()
     def load_weights(self, model: nn.Module, model_config: ModelConfig) -> None:

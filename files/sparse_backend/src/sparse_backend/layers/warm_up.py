@@ -6,7 +6,7 @@ on a GPU that this project has never run on, agreeing with Humming's shows that 
 
 import torch
 
-from sparse_backend.gguf.errors import ModelError
+from sparse_backend.errors import ModelError
 from sparse_backend.kernels.packed import experts, linear
 from sparse_backend.layers.experts import MixtureOfExperts
 from sparse_backend.matrices.humming_kernels import EXPERT_ROUTES, LINEAR_TOKENS

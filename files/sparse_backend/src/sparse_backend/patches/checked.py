@@ -2,7 +2,8 @@
 
 import importlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -36,6 +37,19 @@ def patch(
     replacement = replace(require(target, parameters, why=why))
     setattr(getattr(replacement, "__func__", replacement), _PATCHED, target)
     setattr(owner, name, replacement)
+
+
+@contextmanager
+def replaced(owner: Any, attributes: Mapping[str, Any]) -> Iterator[None]:
+    """For as long as the block runs."""
+    before = {name: vars(owner)[name] for name in attributes}
+    try:
+        for name, value in attributes.items():
+            setattr(owner, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(owner, name, value)
 
 
 def _find(target: str, parameters: str | None, why: str) -> tuple[Any, str, Any]:

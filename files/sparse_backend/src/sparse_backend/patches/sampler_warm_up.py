@@ -6,14 +6,12 @@ Every request in the batch waits for that, and its worker has no hook for a plug
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
 from vllm import SamplingParams
 
-from sparse_backend.patches.checked import patch, require
+from sparse_backend.patches.checked import replaced
 
-_WHY = "compile the sampler's kernels before serving"
 _PLAINER_SAMPLING: list[dict[str, Any]] = [
     {"temperature": 0},
     {"temperature": 0, "repetition_penalty": 1.1},
@@ -25,14 +23,8 @@ _PLAINER_SAMPLING: list[dict[str, Any]] = [
 _MOST_LOGPROBS = 1024  # beyond it, the kernel loops
 
 
-def extend_sampler_warm_up() -> None:
-    require("vllm:SamplingParams.for_sampler_warmup", "", why=_WHY)
-    patch(
-        "vllm.v1.worker.gpu.warmup:_warmup_kernels",
-        lambda stock_pass: partial(_warm_up, stock_pass),
-        "model_runner worker_execute_model worker_sample_tokens greedy",
-        why=_WHY,
-    )
+def with_plainer_sampling(stock_pass: Callable[..., None]) -> Callable[..., None]:
+    return partial(_warm_up, stock_pass)
 
 
 def _warm_up(
@@ -43,17 +35,17 @@ def _warm_up(
         return
     for options in _PLAINER_SAMPLING:
         sampling = partial(SamplingParams, logprobs=0, **options)
-        with mock.patch.object(SamplingParams, "for_sampler_warmup", sampling):
+        with replaced(SamplingParams, {"for_sampler_warmup": sampling}):
             stock_pass(runner, *steps)
     if runner.is_last_pp_rank:
         _warm_up_logprobs(runner.model_config, runner.device)
 
 
 def _warm_up_logprobs(model: Any, device: torch.device) -> None:
-    target = "vllm.v1.worker.gpu.sample.logprob:compute_token_logprobs"
-    compute = require(target, "logits token_ids", why=_WHY)
+    from vllm.v1.worker.gpu.sample.logprob import compute_token_logprobs
+
     most = _MOST_LOGPROBS if model.max_logprobs < 0 else min(model.max_logprobs, _MOST_LOGPROBS)
     for dtype in {model.dtype, torch.float32}:  # processed logits are float32
         logits = torch.zeros(1, model.get_vocab_size(), dtype=dtype, device=device)
         for alternatives in range(most + 1):
-            compute(logits, logits.new_zeros(1, 1 + alternatives, dtype=torch.int64))
+            compute_token_logprobs(logits, logits.new_zeros(1, 1 + alternatives, dtype=torch.int64))

@@ -6,7 +6,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from sparse_backend.kernels.device import launch
-from sparse_backend.kernels.packed.layout import Packed
+from sparse_backend.kernels.packed.layout import Packed, unpack_reference
 from sparse_backend.kernels.packed.registers import thread_numbers
 from sparse_backend.kernels.packed.unpack import UNIT, load_group, unpack_group
 
@@ -26,6 +26,10 @@ def _dequantize_kernel(
     row = gl.program_id(1).to(gl.int64) * 64 + gl.arange(0, 64, gl.SliceLayout(1, ROWS))[:, None]
     column = gl.program_id(0) * 32 * WARPS + gl.arange(0, 32 * WARPS, gl.SliceLayout(0, ROWS))
     gl.store(out + row * FORM.columns + column[None, :], values, column[None, :] < FORM.columns)
+
+
+def dequantize_reference(matrix: Packed) -> torch.Tensor:
+    return unpack_reference(matrix)[0]
 
 
 def dequantize(matrix: Packed) -> torch.Tensor:

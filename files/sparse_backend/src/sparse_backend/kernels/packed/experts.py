@@ -12,8 +12,8 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from sparse_backend.kernels.device import await_inputs, gpu_of, launch, overlap_options
-from sparse_backend.kernels.expert_steps import add_experts
-from sparse_backend.kernels.packed.layout import Packed
+from sparse_backend.kernels.expert_steps import activate_reference, add_experts
+from sparse_backend.kernels.packed.layout import Packed, unpack_reference
 from sparse_backend.kernels.packed.product import finish_product, start_product
 from sparse_backend.kernels.packed.route_blocks import BLOCK, MOST_TOKENS, sort_routes
 from sparse_backend.kernels.packed.sums import no_sums, reduce_sums, result_places
@@ -142,19 +142,31 @@ def _summed_down_kernel(
     gl.store(out + (token + place) * ROUTED.padded_rows + row, result, place == 0)
 
 
-class Plan(NamedTuple):
+class Launches(NamedTuple):
     sorts: bool
     gate_up: Tiling
     down: Tiling
 
 
-def plan(tokens: int, top_k: int) -> Plan:
+def plan(tokens: int, top_k: int) -> Launches:
     if tokens <= BATCHES[0] and 8 % top_k == 0:  # the experts share a program's 8 warps evenly
-        return Plan(False, Tiling(1, 2, 1, warps=4, depth=6), Tiling(8, 8, 8, warps=8, depth=4))
+        return Launches(False, Tiling(1, 2, 1, warps=4, depth=6), Tiling(8, 8, 8, warps=8, depth=4))
     down = Tiling(BLOCK, 16, 8, warps=2, depth=4)
     if tokens <= BATCHES[1]:
-        return Plan(True, Tiling(BLOCK, 16, 8, warps=8, depth=3), down)
-    return Plan(True, Tiling(BLOCK, 16, 8, warps=4, depth=4), down)
+        return Launches(True, Tiling(BLOCK, 16, 8, warps=8, depth=3), down)
+    return Launches(True, Tiling(BLOCK, 16, 8, warps=4, depth=4), down)
+
+
+def experts_reference(
+    x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor, gate_up: Pair, down: Pair,
+) -> torch.Tensor:  # fmt: skip
+    def every_expert(first: Packed, second: Packed) -> torch.Tensor:
+        hidden = activate_reference(x.float() @ unpack_reference(first).float().mT, None)
+        return hidden @ unpack_reference(second).float().mT
+
+    routed, (shared,) = map(every_expert, gate_up, down)
+    chosen = routed[ids, torch.arange(len(x), device=x.device)[:, None]]
+    return ((chosen * weights[..., None]).sum(1) + shared).to(x.dtype)
 
 
 def experts(

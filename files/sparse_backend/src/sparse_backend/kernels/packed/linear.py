@@ -8,7 +8,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from sparse_backend.kernels.device import Gpu, await_inputs, gpu_of, launch, overlap_options
-from sparse_backend.kernels.packed.layout import Packed
+from sparse_backend.kernels.packed.layout import Packed, unpack_reference
 from sparse_backend.kernels.packed.product import finish_product, start_product
 from sparse_backend.kernels.packed.sums import no_sums, reduce_sums, result_places
 from sparse_backend.kernels.packed.tiling import Tiling, groups_at_once, thread_places
@@ -63,6 +63,10 @@ def plan(tokens: int, rows: int, bits: int, gpu: Gpu) -> Tiling:
     if tile_tokens > strips:
         return Tiling(*tile, strips, warps=8, depth=2 if crowding > 1 else 4, staged=True)
     return Tiling(*tile, strips, warps=4 if crowding > 1.5 else 8, depth=4, staged=strips == 8)
+
+
+def linear_reference(x: torch.Tensor, matrix: Packed) -> torch.Tensor:
+    return (x.float() @ unpack_reference(matrix)[0].float().T).to(x.dtype)
 
 
 def linear(x: torch.Tensor, matrix: Packed, tiling: Tiling | None = None) -> torch.Tensor:

@@ -22,6 +22,18 @@ class RouteBlocks(NamedTuple):
     routes: torch.Tensor  # [blocks, BLOCK]
 
 
+def sort_routes_reference(ids: torch.Tensor, experts: int) -> RouteBlocks:
+    """Without the unused blocks at the end."""
+    targets = torch.nn.functional.pad(ids, (1, 0), value=-1).flatten()
+    owners, blocks = [], []
+    for expert in range(-1, experts):
+        (routes,) = torch.nonzero(targets == expert, as_tuple=True)
+        padded = torch.nn.functional.pad(routes, (0, -len(routes) % BLOCK), value=-1)
+        blocks.append(padded.view(-1, BLOCK))
+        owners += [max(expert, 0)] * len(blocks[-1])
+    return RouteBlocks(ids.new_tensor(owners), torch.cat(blocks).to(ids.dtype))
+
+
 @triton.jit(do_not_specialize=["tokens", "capacity"])
 def _sort_routes_kernel(
     ids: tl.tensor, block_experts: tl.tensor, block_routes: tl.tensor,

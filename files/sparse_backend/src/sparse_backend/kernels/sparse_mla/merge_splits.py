@@ -1,5 +1,7 @@
 """Join attention results that were computed over disjoint sets of rows."""
 
+import math
+
 import torch
 import triton
 import triton.language as tl
@@ -14,6 +16,11 @@ from sparse_backend.kernels.device import (
 
 MAX_SPLITS = 64
 _VALUES_PER_PROGRAM = 1024
+
+
+def merge_splits_reference(parts: torch.Tensor, log_sums: torch.Tensor) -> torch.Tensor:
+    weights = (log_sums * math.log(2)).softmax(-1)
+    return (parts * weights[..., None]).sum(-2).to(parts.dtype)
 
 
 def merge_splits(parts: torch.Tensor, log_sums: torch.Tensor) -> torch.Tensor:

@@ -14,7 +14,7 @@ _WIDE_SHARED_BYTES = 73 << 10
 _CROWDED_BUFFERS = {Layout.PLAIN: 2, Layout.FP8: 4, Layout.FP8_DS_MLA: 3}
 
 
-class Tiling(NamedTuple):
+class AttentionTiling(NamedTuple):
     heads: int
     rows: int  # in a tile
     buffers: int
@@ -24,10 +24,12 @@ class Tiling(NamedTuple):
 
 
 # Half the gathers. An FP8 row is too short for that to pay.
-_WIDE = Tiling(32, 16, 3, Adding.BEFORE_NEXT_SCORES)
+_WIDE = AttentionTiling(32, 16, 3, Adding.BEFORE_NEXT_SCORES)
 
 
-def plan(tokens: int, heads: int, top_k: int, layout: Layout, gpu: Gpu) -> tuple[Tiling, int]:
+def plan(
+    tokens: int, heads: int, top_k: int, layout: Layout, gpu: Gpu
+) -> tuple[AttentionTiling, int]:
     """The tiling, and into how many splits each token's rows go.
 
     Splits aim at one program on each multiprocessor; more would only add results to merge.
@@ -54,18 +56,22 @@ def _split(top_k: int, wanted: int) -> tuple[int, int]:
     return triton.cdiv(top_k, rows), rows
 
 
-def _for_8_heads(layout: Layout, crowded: bool, rows: int) -> Tiling:
+def _for_8_heads(layout: Layout, crowded: bool, rows: int) -> AttentionTiling:
     plain = layout is Layout.PLAIN  # whose long rows leave no buffer to spare
     adding = Adding.AT_ONCE if plain else Adding.DURING_NEXT_SOFTMAX
     if crowded:  # small, so that two or more run side by side
-        return Tiling(8, 16, _CROWDED_BUFFERS[layout], adding, registers=128)
+        return AttentionTiling(8, 16, _CROWDED_BUFFERS[layout], adding, registers=128)
     if rows <= 128:  # all latency: work starts on the first rows to arrive
-        return Tiling(8, 16, 3 if plain else 4, adding, registers=128, capacity=128)
+        return AttentionTiling(8, 16, 3 if plain else 4, adding, registers=128, capacity=128)
     capacity = 512 if rows <= 512 else ROWS_PER_SPLIT
-    return Tiling(8, 32, 2 if plain else 4, adding, registers=216, capacity=capacity)
+    return AttentionTiling(8, 32, 2 if plain else 4, adding, registers=216, capacity=capacity)
 
 
-def _for_16_heads(layout: Layout, crowded: bool) -> Tiling:
+def _for_16_heads(layout: Layout, crowded: bool) -> AttentionTiling:
     if layout is Layout.PLAIN:
-        return Tiling(16, 16, 3, registers=168) if crowded else Tiling(16, 32, 2, Adding.AT_ONCE)
-    return Tiling(16, 32, 4 if layout is Layout.FP8 and not crowded else 3)
+        return (
+            AttentionTiling(16, 16, 3, registers=168)
+            if crowded
+            else AttentionTiling(16, 32, 2, Adding.AT_ONCE)
+        )
+    return AttentionTiling(16, 32, 4 if layout is Layout.FP8 and not crowded else 3)

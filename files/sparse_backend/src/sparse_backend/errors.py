@@ -1,4 +1,4 @@
-"""The one error that the loader raises."""
+"""The error for a model or a setting that cannot be served."""
 
 from collections.abc import Sequence
 
