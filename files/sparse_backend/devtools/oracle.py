@@ -95,5 +95,7 @@ def prompt_beyond_top_k(model: GlmMoeDsaForCausalLM) -> list[int]:
 
 
 def greedy_tokens(model: GlmMoeDsaForCausalLM, tokens: list[int], count: int) -> list[int]:
+    """Exactly `count`: an end-of-text token is one like any other."""
     ids = torch.tensor([tokens], device=model.device)
-    return model.generate(ids, max_new_tokens=count, do_sample=False)[0, len(tokens) :].tolist()
+    answer = model.generate(ids, max_new_tokens=count, do_sample=False, eos_token_id=None)
+    return answer[0, len(tokens) :].tolist()

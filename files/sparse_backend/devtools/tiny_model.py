@@ -48,6 +48,7 @@ def main() -> None:
     answers = []
     for prompt in PROMPTS:
         tokens = greedy_tokens(oracle, tokenizer.encode(prompt), ANSWER_TOKENS)
+        assert tokenizer.eos_token_id not in tokens, "the server would stop short of decoding these"
         text = tokenizer.decode(tokens, skip_special_tokens=True)
         answers.append(
             {"prompt": prompt, "max_tokens": ANSWER_TOKENS, "text": text, "token_ids": tokens}

@@ -1,5 +1,6 @@
 """The store's fit check beside what vLLM reports, with all 78 layers of one rank on the GPU."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from devtools import configs
 from devtools.gpu_check.claims import Claim, default_profile_flags
-from devtools.server import PLUGIN, rendered, serving, stage
+from devtools.server import rendered, serving, stage
 from devtools.synthetic import write_model
 from plugins.module_utils.store.fit import Fit
 from plugins.module_utils.store.plan import plan_gguf
@@ -29,7 +30,7 @@ def gpu_bytes() -> int:
 def check(folder: Path) -> Iterator[Claim]:
     model = folder / "gguf"
     write_model(model, CONFIG, mtp=True)
-    plan = plan_gguf(model, sys.executable, str(PLUGIN / "src"), 1)
+    plan = plan_gguf(model, sys.executable, os.environ.get("PYTHONPATH"), 1)
     for cache_type in CACHE_TYPES:
         changes = {"tensor-parallel-size": 1, "max-model-len": CONTEXT}
         flags = default_profile_flags() | changes | {"kv-cache-dtype": cache_type}

@@ -16,7 +16,7 @@ from sparse_backend.gguf.file import open_model
 
 pytestmark = pytest.mark.server
 
-SHORT_PROMPT, ANSWER_TOKENS = list(range(10, 18)), 24
+SHORT_PROMPT, ANSWER_TOKENS = list(range(50, 58)), 24
 MTP = {"speculative-config": {"method": "mtp", "num_speculative_tokens": 1}}
 
 
@@ -42,7 +42,8 @@ def assert_matches_transformers(server, folder):
     print(f"largest error in a log-probability: {error.abs().max():.1e}")
     assert error.abs().max() < 1e-3
     assert "TRITON_MLA_SPARSE" in server.log.read_text()
-    tokens = server.complete(SHORT_PROMPT, max_tokens=ANSWER_TOKENS)["token_ids"]
+    tokens = server.complete(SHORT_PROMPT, max_tokens=ANSWER_TOKENS, ignore_eos=True)["token_ids"]
+    assert len(tokens) == ANSWER_TOKENS
     assert tokens == greedy_tokens(oracle, SHORT_PROMPT, ANSWER_TOKENS)
     return tokens
 
