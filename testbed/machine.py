@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ansible_collections.glmserve.deploy.plugins.module_utils.host import facts
+from ansible_collections.glmserve.deploy.plugins.module_utils.common import host
 
 DEVICE, CARD = "0x2bb5", "NVIDIA RTX PRO 6000 Blackwell Server Edition, 97887, 12.0"
 
 
 @dataclass
-class Machine(facts.Host):
+class Machine(host.Host):
     answers: dict[str, str] = field(default_factory=dict)  # by the start of a command line
     disks: dict[str, int] = field(default_factory=dict)  # free bytes, by mount point
 
@@ -23,7 +23,7 @@ class Machine(facts.Host):
         machine.write("/usr/bin/apt-get", "")
         machine.path("/run/systemd/system").mkdir(parents=True)
         for number in range(gpus):
-            machine.add_device(number, facts.NVIDIA, "0x030200")
+            machine.add_device(number, host.NVIDIA, "0x030200")
         return machine
 
     def write(self, name: str, text: str) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.groups import agreeing_followers
-from ..module_utils.probes import checked_gate
-from ..module_utils.serve_checks import checked_environment, checked_flags
-from ..module_utils.serve_config import render
+from ..plugin_utils.spec.flags import checked_environment, checked_flags
+from ..plugin_utils.spec.gate import checked_gate
+from ..plugin_utils.spec.groups import agreeing_followers
+from ..plugin_utils.spec.serve_config import render
 
 
 def serve_config(model: dict[str, Any], **options: Any) -> dict[str, dict[str, Any]]:

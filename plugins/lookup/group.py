@@ -29,8 +29,8 @@ from typing import Any
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
-from ..module_utils.groups import membership
-from ..module_utils.refusal import Refusal
+from ..module_utils.common.refusal import Refusal
+from ..plugin_utils.spec.groups import membership
 
 
 class LookupModule(LookupBase):

@@ -31,7 +31,7 @@ from typing import Any
 
 from ansible.plugins.lookup import LookupBase
 
-from ..module_utils.misspellings import misspellings
+from ..plugin_utils.spec.misspellings import misspellings
 
 
 class LookupModule(LookupBase):

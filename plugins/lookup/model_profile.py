@@ -36,9 +36,9 @@ from typing import Any
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
-from ..module_utils.groups import membership
-from ..module_utils.refusal import Refusal, nearest
-from ..module_utils.store.profile import validate_profile
+from ..module_utils.common.refusal import Refusal, nearest
+from ..plugin_utils.spec.groups import membership
+from ..plugin_utils.spec.profile import validate_profile
 
 SHIPPED = Path(__file__).parents[2] / "roles/model_store/profiles"
 

@@ -25,11 +25,12 @@ deployment:
 
 from typing import Any
 
-from ..module_utils.agent import job, layout
+from ..module_utils.agent import deployments
 from ..module_utils.agent.kernel_timing import release_to_time
 from ..module_utils.agent.release import Release, startable
-from ..module_utils.host_module import run_module
-from ..module_utils.refusal import Refusal
+from ..module_utils.common import paths
+from ..module_utils.common.module import run_module
+from ..module_utils.common.refusal import Refusal
 
 REPORT_INTERVAL = 15
 
@@ -37,7 +38,7 @@ REPORT_INTERVAL = 15
 def chosen(name: str) -> Release:
     if name != "previous":
         return Release(name)
-    if previous := startable(layout.PREVIOUS):
+    if previous := startable(paths.PREVIOUS):
         return previous
     raise Refusal("This host has no previous release to return to.")
 
@@ -49,8 +50,8 @@ def advance(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         release = release_to_time() if timing else chosen(options["release"])
         if check_mode:
             return {"changed": True, "msg": f"Would cut over to release {release.id}."}
-        job_id = job.launch(release, *timing)
-    return {"deployment": job.follow(job_id, options["phase"], REPORT_INTERVAL)}
+        job_id = deployments.launch(release, *timing)
+    return {"deployment": deployments.follow(job_id, options["phase"], REPORT_INTERVAL)}
 
 
 if __name__ == "__main__":

@@ -35,9 +35,11 @@ import ipaddress
 from pathlib import Path
 from typing import Any
 
-from ..module_utils import gateway_keys, gateway_tls
-from ..module_utils.agent import client, layout
-from ..module_utils.agent.system import (
+from ..module_utils.common import client, paths
+from ..module_utils.common.module import run_module
+from ..module_utils.common.records import short_hash
+from ..module_utils.common.refusal import Refusal
+from ..module_utils.common.system import (
     file_diffs,
     read_file,
     record_text,
@@ -46,15 +48,13 @@ from ..module_utils.agent.system import (
     wait_until,
     write_file,
 )
-from ..module_utils.host_module import run_module
-from ..module_utils.records import short_hash
-from ..module_utils.refusal import Refusal
+from ..module_utils.gateway import keys, tls
 
 UNIT = "glmserve-gateway.service"
 UNIT_FILE = Path("/etc/systemd/system", UNIT)
-CONFIGURATION = layout.ETC / "nginx.conf"
-LISTENER = layout.ETC / "nginx-listen.conf"
-REVISION = layout.ETC / "nginx-revision.conf"
+CONFIGURATION = paths.ETC / "nginx.conf"
+LISTENER = paths.ETC / "nginx-listen.conf"
+REVISION = paths.ETC / "nginx-revision.conf"
 
 
 def listener_files(options: dict[str, Any]) -> tuple[str, dict[Path, str], dict[Path, str]]:
@@ -71,27 +71,25 @@ def listener_files(options: dict[str, Any]) -> tuple[str, dict[Path, str], dict[
     public, secret, tls = {}, {}, ""
     host = options["names"][0] if address.is_unspecified else str(address)
     if certificate:
-        tls = gateway_tls.own_directives(certificate, key)
+        tls = tls.own_directives(certificate, key)
     elif not address.is_loopback:
-        public = gateway_tls.generated([host, *options["names"]])
-        secret = {gateway_tls.KEY: public.pop(gateway_tls.KEY)}
-        tls = gateway_tls.directives(
-            gateway_tls.CERTIFICATE, gateway_tls.KEY, public[gateway_tls.CERTIFICATE]
-        )
+        public = tls.generated([host, *options["names"]])
+        secret = {tls.KEY: public.pop(tls.KEY)}
+        tls = tls.directives(tls.CERTIFICATE, tls.KEY, public[tls.CERTIFICATE])
     url = f"{'https' if tls else 'http'}://{client.bracketed(host)}:{port}/v1"
     loopback = "127.0.0.1" if address.version == 4 else "::1"
     local_address = loopback if address.is_unspecified else str(address)
     public[LISTENER] = (
         f"listen {client.bracketed(str(address))}:{port}{' ssl' if tls else ''};\n{tls}"
     )
-    public[layout.ENDPOINT] = record_text(
+    public[paths.ENDPOINT] = record_text(
         {"url": url, "local_address": local_address, "port": port, "tls": bool(tls)}
     )
     return url, public, secret
 
 
 def is_running(revision: str) -> bool:
-    return layout.ENDPOINT.exists() and client.gateway().get("/-/revision") == revision
+    return paths.ENDPOINT.exists() and client.gateway().get("/-/revision") == revision
 
 
 def activate(files: dict[Path, str], secrets: set[Path], revision: str) -> None:
@@ -136,17 +134,17 @@ def activate(files: dict[Path, str], secrets: set[Path], revision: str) -> None:
 def configure(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     url, public, secret = listener_files(options)
     public |= {CONFIGURATION: options["configuration"], UNIT_FILE: options["unit"]}
-    secret |= gateway_keys.key_files(options["api_keys"], options["rotate_key"])
+    secret |= keys.key_files(options["api_keys"], options["rotate_key"])
     revision = short_hash([*public.values(), *secret.values()])
     secret[REVISION] = f"return 200 {revision};\n"
     diffs = file_diffs(public)
     diffs += [step_diff(f"write {diff['after_header']}") for diff in file_diffs(secret)]
     changed = bool(diffs) or not is_running(revision)
     if changed and not check_mode:
-        (layout.CACHE / "gateway").mkdir(parents=True, exist_ok=True)
+        (paths.CACHE / "gateway").mkdir(parents=True, exist_ok=True)
         activate(public | secret, set(secret), revision)
         if options["api_keys"]:
-            gateway_keys.API_KEY.unlink(missing_ok=True)
+            keys.API_KEY.unlink(missing_ok=True)
     return {"changed": changed, "diff": diffs, "url": url}
 
 

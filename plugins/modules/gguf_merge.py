@@ -56,8 +56,8 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.refusal import Refusal
-from ..module_utils.split_gguf.merge import merge
+from ..module_utils.common.refusal import Refusal
+from ..module_utils.gguf.merge import merge
 
 
 def main() -> None:

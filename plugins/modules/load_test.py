@@ -29,24 +29,25 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.agent import client, layout, service
+from ..module_utils.agent import service
 from ..module_utils.agent.release import Release
-from ..module_utils.agent.system import run
-from ..module_utils.host_module import run_module
-from ..module_utils.records import read_record, write_record
-from ..module_utils.refusal import Refusal
+from ..module_utils.common import client, paths
+from ..module_utils.common.module import run_module
+from ..module_utils.common.records import read_record, write_record
+from ..module_utils.common.refusal import Refusal
+from ..module_utils.common.system import run
 
-RESULTS = layout.RECORDS / "benchmarks"
+RESULTS = paths.RECORDS / "benchmarks"
 SHAPE = ("context", "concurrency", "output_tokens")
 FIGURES = ("completed", "output_throughput", "median_ttft_ms", "p99_ttft_ms", "median_tpot_ms")
 
 
 def measure(release: Release, model_name: str, options: dict[str, int]) -> dict[str, Any]:
-    endpoint = read_record(layout.ENDPOINT)
+    endpoint = read_record(paths.ENDPOINT)
     requests = options["concurrency"] * options["requests_per_client"]
     os.environ.update(
         OPENAI_API_KEY=client.gateway().key,
-        PYTHONPYCACHEPREFIX=str(layout.SERVICE_HOME / "pycache"),
+        PYTHONPYCACHEPREFIX=str(paths.SERVICE_HOME / "pycache"),
         CUDA_VISIBLE_DEVICES="",
         HF_HUB_OFFLINE="1",
         VLLM_NO_USAGE_STATS="1",
@@ -107,7 +108,7 @@ def load_test(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
                 if point["output_tokens"] == options["output_tokens"]
             ],
         }
-        for release in (current, Release.linked(layout.PREVIOUS))
+        for release in (current, Release.linked(paths.PREVIOUS))
         if release
     ]
     return {"skipped": not fits, "runs": runs[:1] + [each for each in runs[1:] if each["points"]]}

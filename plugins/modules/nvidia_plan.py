@@ -57,9 +57,9 @@ from dataclasses import asdict
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.host.driver import DRIVER_OPTIONS, REPOSITORIES, plan_driver
-from ..module_utils.host.facts import Host
-from ..module_utils.host.toolkit import plan_toolkits
+from ..module_utils.common.host import Host
+from ..module_utils.nvidia.driver import DRIVER_OPTIONS, REPOSITORIES, plan_driver
+from ..module_utils.nvidia.toolkit import plan_toolkits
 
 
 def main() -> None:

@@ -25,11 +25,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.agent import layout
-from ..module_utils.agent.system import run
-from ..module_utils.builds import build_once, is_built
-from ..module_utils.host_module import run_module
-from ..module_utils.records import short_hash
+from ..module_utils.common import paths
+from ..module_utils.common.builds import build_once, is_built
+from ..module_utils.common.module import run_module
+from ..module_utils.common.records import short_hash
+from ..module_utils.common.system import run
 
 
 def build(source: str, python_env: Path, folder: Path) -> None:
@@ -46,7 +46,7 @@ def build(source: str, python_env: Path, folder: Path) -> None:
 
 def ensure(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     python_env = Path(options["python_env"])
-    folder = layout.PLUGINS / short_hash([options["source"], python_env.name])
+    folder = paths.PLUGINS / short_hash([options["source"], python_env.name])
     changed = not is_built(folder)
     if changed and not check_mode:
         build_once(folder, partial(build, options["source"], python_env))

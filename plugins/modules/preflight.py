@@ -118,13 +118,13 @@ from itertools import chain
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.host.checks import Deployment, build_jobs
-from ..module_utils.host.driver import DRIVER_OPTIONS
-from ..module_utils.host.facts import Host
-from ..module_utils.host.network import interfaces
-from ..module_utils.host.preflight import inspect_gpus, inspect_host, report
-from ..module_utils.host.toolkit import DEFAULT_VERSIONS
-from ..module_utils.refusal import Refusal
+from ..module_utils.common.host import Host
+from ..module_utils.common.refusal import Refusal
+from ..module_utils.nvidia.driver import DRIVER_OPTIONS
+from ..module_utils.nvidia.toolkit import DEFAULT_VERSIONS
+from ..module_utils.preflight.checks import Deployment, build_jobs
+from ..module_utils.preflight.network import interfaces
+from ..module_utils.preflight.stages import inspect_gpus, inspect_host, report
 from ..module_utils.store.request import Request
 
 

@@ -33,12 +33,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.agent import layout
-from ..module_utils.agent.system import run
-from ..module_utils.builds import build_once, is_built
-from ..module_utils.host_module import run_module
-from ..module_utils.records import short_hash
-from ..module_utils.refusal import Refusal
+from ..module_utils.common import paths
+from ..module_utils.common.builds import build_once, is_built
+from ..module_utils.common.module import run_module
+from ..module_utils.common.records import short_hash
+from ..module_utils.common.refusal import Refusal
+from ..module_utils.common.system import run
 
 SUPPORTED = ("3.11", "3.12", "3.13", "3.14")
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -63,9 +63,9 @@ def interpreter(chosen: str | None) -> tuple[str, str]:
 
 
 def build(options: dict[str, Any], python: str, folder: Path) -> None:
-    os.environ.setdefault("UV_CACHE_DIR", str(layout.CACHE / "uv"))
+    os.environ.setdefault("UV_CACHE_DIR", str(paths.CACHE / "uv"))
     # uv would put a Python that it downloads in root's home, which the service cannot read.
-    os.environ["UV_PYTHON_INSTALL_DIR"] = str(layout.BASE / "python")
+    os.environ["UV_PYTHON_INSTALL_DIR"] = str(paths.BASE / "python")
     os.environ["UV_PYTHON_PREFERENCE"] = "system" if python.startswith("/") else "only-managed"
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as name:
         scratch = Path(name)
@@ -88,7 +88,7 @@ def build(options: dict[str, Any], python: str, folder: Path) -> None:
 
 def ensure(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     python, version = interpreter(options["python"])
-    folder = layout.ENVS / short_hash(
+    folder = paths.ENVS / short_hash(
         [options["lock"], python, version, options["wheel"] or None, options["extra_packages"]]
     )
     changed = not is_built(folder)

@@ -29,27 +29,27 @@ serving: {description: Whether it is already proved and serving., type: bool, re
 import json
 from typing import Any
 
-from ..module_utils import agent_install
-from ..module_utils.agent import job, layout, service
+from ..module_utils.agent import deployments, install, service
 from ..module_utils.agent.release import compose
-from ..module_utils.agent.system import file_diffs, step_diff
-from ..module_utils.host_module import run_module
+from ..module_utils.common import paths
+from ..module_utils.common.module import run_module
+from ..module_utils.common.system import file_diffs, step_diff
 
 
 def ensure(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    job.refuse_if_running()
+    deployments.refuse_if_running()
     release, files = compose(
         options["manifest"],
         options["serve_yaml"],
         json.loads(options["environment"]),
         options["unit"],
     )
-    diffs = agent_install.install(options["agent_units"], options["settings"], check_mode)
+    diffs = install.install(options["agent_units"], options["settings"], check_mode)
     is_new = not release.path.exists()
     changed = is_new or bool(diffs)
     if is_new and not check_mode:
         release.write(files)
-    for diff in file_diffs({layout.CURRENT / name: text for name, text in files.items()}):
+    for diff in file_diffs({paths.CURRENT / name: text for name, text in files.items()}):
         is_secret = diff["after_header"].endswith("environment")
         diffs.append(step_diff("change the environment") if is_secret else diff)
     return {

@@ -13,8 +13,8 @@ options:
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.agent.system import run, unit_property
-from ..module_utils.host_module import run_module
+from ..module_utils.common.module import run_module
+from ..module_utils.common.system import run, unit_property
 
 
 def remove(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:

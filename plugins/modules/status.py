@@ -25,11 +25,12 @@ status: {description: The report., type: dict, returned: unless O(require_idle)}
 from pathlib import Path
 from typing import Any
 
-from ..module_utils.agent import job, layout, service
+from ..module_utils.agent import deployments, service
 from ..module_utils.agent.status import status
-from ..module_utils.agent.system import unit_property
-from ..module_utils.host_module import run_module
-from ..module_utils.refusal import Refusal
+from ..module_utils.common import paths
+from ..module_utils.common.module import run_module
+from ..module_utils.common.refusal import Refusal
+from ..module_utils.common.system import unit_property
 
 
 def _serves_alone() -> bool:
@@ -40,9 +41,9 @@ def _serves_alone() -> bool:
 def report(options: dict[str, Any], _check_mode: bool) -> dict[str, Any]:
     if not options["require_idle"]:
         return {"status": status()}
-    job.refuse_if_running()
+    deployments.refuse_if_running()
     unit = unit_property(service.UNIT, "FragmentPath")
-    if unit and Path(unit) not in (layout.TRIAL_UNIT, layout.PROVED_UNIT):
+    if unit and Path(unit) not in (paths.TRIAL_UNIT, paths.PROVED_UNIT):
         raise Refusal(
             f"{unit} is not glmserve's, and is left as it is. Stop that service, move the file "
             "away, run `systemctl daemon-reload`, and run this again."

@@ -77,12 +77,12 @@ import os
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.records import Record, read_record, short_hash
-from ..module_utils.refusal import Refusal
+from ..module_utils.common.jobs import Job
+from ..module_utils.common.records import Record, read_record, short_hash
+from ..module_utils.common.refusal import Refusal
 from ..module_utils.store.build import build
 from ..module_utils.store.fit import check_fit
 from ..module_utils.store.hub import Hub
-from ..module_utils.store.job import Job
 from ..module_utils.store.request import STATE, Request
 
 WAIT_SECONDS = 15

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.glmserve.deploy.plugins.module_utils.host import driver, facts, toolkit
+from ansible_collections.glmserve.deploy.plugins.module_utils.common import host
+from ansible_collections.glmserve.deploy.plugins.module_utils.nvidia import driver, toolkit
 
 from testbed.machine import Machine
 
@@ -68,7 +69,7 @@ def test_a_working_driver_is_left_alone(tmp_path, system, version):
 
 def test_the_closed_module_will_do_for_hopper(tmp_path):
     machine = Machine.bare(tmp_path, gpus=0).with_driver(is_open=False)
-    machine.write(f"{machine.add_device(0, facts.NVIDIA, '0x030200')}/device", "0x2330")
+    machine.write(f"{machine.add_device(0, host.NVIDIA, '0x030200')}/device", "0x2330")
     assert not plan(machine).packages
 
 
@@ -111,8 +112,8 @@ def test_a_new_kernel_without_a_module_keeps_the_installed_version(tmp_path):
 def test_nvswitches_get_fabric_manager(tmp_path):
     assert "fabricmanager" not in names(plan(Machine.bare(tmp_path / "pcie")).packages)
     hopper, blackwell = Machine.bare(tmp_path / "h100"), Machine.bare(tmp_path / "b200")
-    hopper.add_device(20, facts.NVIDIA, "0x068000")
-    blackwell.write(f"{blackwell.add_device(20, facts.MELLANOX, '0x020700')}/vpd", "SMDL=SW_MNG")
+    hopper.add_device(20, host.NVIDIA, "0x068000")
+    blackwell.write(f"{blackwell.add_device(20, host.MELLANOX, '0x020700')}/vpd", "SMDL=SW_MNG")
     for machine in (hopper, blackwell):
         assert "nvidia-fabricmanager=590.48.01-*" in plan(machine).packages
         assert "nvidia-fabricmanager" in plan(machine).services
@@ -125,7 +126,7 @@ def test_nvswitches_get_fabric_manager(tmp_path):
 def test_secure_boot_needs_the_key_enrolled_first(tmp_path, system):
     machine = Machine.bare(tmp_path, system)
     certificate = driver.SIGNING_CERTIFICATES[system.split()[0]]
-    machine.write(facts.SECURE_BOOT, "\x06\0\0\0\x01")
+    machine.write(host.SECURE_BOOT, "\x06\0\0\0\x01")
     assert f"mokutil --import {certificate}" in plan(machine).problems[0]
     machine.write(certificate, "our key")
     assert plan(machine).problems

@@ -1,7 +1,7 @@
 """The fit check's arithmetic. scripts/gpu-check holds it against vLLM on a GPU."""
 
 import pytest
-from ansible_collections.glmserve.deploy.plugins.module_utils.refusal import GIB, Refusal
+from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import GIB, Refusal
 from ansible_collections.glmserve.deploy.plugins.module_utils.store import fit
 
 GLM_5 = {

@@ -3,8 +3,8 @@ from contextlib import suppress
 
 import gguf
 import pytest
-from ansible_collections.glmserve.deploy.plugins.module_utils.refusal import Refusal
-from ansible_collections.glmserve.deploy.plugins.module_utils.split_gguf.header import (
+from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import Refusal
+from ansible_collections.glmserve.deploy.plugins.module_utils.gguf.header import (
     BLOCKS,
     CutShort,
     parse_header,

@@ -9,11 +9,8 @@ from pathlib import Path
 
 import gguf
 import pytest
-from ansible_collections.glmserve.deploy.plugins.module_utils.refusal import Refusal
-from ansible_collections.glmserve.deploy.plugins.module_utils.split_gguf.merge import (
-    merge,
-    receipt_path,
-)
+from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import Refusal
+from ansible_collections.glmserve.deploy.plugins.module_utils.gguf.merge import merge, receipt_path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from ansible_collections.glmserve.deploy.plugins.module_utils.refusal import Refusal
-from ansible_collections.glmserve.deploy.plugins.module_utils.store.profile import (
+from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import Refusal
+from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.profile import (
     serve_flags,
     validate_profile,
 )

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from ansible_collections.glmserve.deploy.plugins.module_utils.refusal import GIB, Refusal
-from ansible_collections.glmserve.deploy.plugins.module_utils.split_gguf.merge import merge
+from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import GIB, Refusal
+from ansible_collections.glmserve.deploy.plugins.module_utils.gguf.merge import merge
 from ansible_collections.glmserve.deploy.plugins.module_utils.store import build as store_build
 from ansible_collections.glmserve.deploy.plugins.module_utils.store import hub as store_hub
-from ansible_collections.glmserve.deploy.plugins.module_utils.store.profile import validate_profile
 from ansible_collections.glmserve.deploy.plugins.module_utils.store.request import Request
+from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.profile import validate_profile
 
 from testbed.hub import StandInHub
 

@@ -5,15 +5,15 @@ import sys
 from pathlib import Path
 
 import pytest
-from ansible_collections.glmserve.deploy.plugins.module_utils.host import (
+from ansible_collections.glmserve.deploy.plugins.module_utils.common import host
+from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import GIB
+from ansible_collections.glmserve.deploy.plugins.module_utils.preflight import (
     checks,
-    facts,
-    preflight,
     probes,
+    stages,
 )
-from ansible_collections.glmserve.deploy.plugins.module_utils.misspellings import misspellings
-from ansible_collections.glmserve.deploy.plugins.module_utils.refusal import GIB
 from ansible_collections.glmserve.deploy.plugins.module_utils.store.request import Request
+from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.misspellings import misspellings
 
 from testbed.machine import Machine
 
@@ -33,13 +33,13 @@ PARAMS = {
 }
 
 
-def report(machine, stage=preflight.inspect_host, ranks=8, visible=None, ignore=(), **params):
+def report(machine, stage=stages.inspect_host, ranks=8, visible=None, ignore=(), **params):
     source = params.pop("source", {"repository": "lab/GLM", "size_gib": 402})
     serve = {"tensor-parallel-size": ranks, "pipeline-parallel-size": params.pop("stages", 1)}
     model = Request(machine.root / "models", source, serve=serve)
     deployment = checks.Deployment(model, visible, params.pop("hosts", 1))
     findings = stage(machine, deployment, PARAMS | params)
-    return preflight.report(findings, ignore)
+    return stages.report(findings, ignore)
 
 
 def found(text):
@@ -61,8 +61,8 @@ def test_the_reference_host_passes_bare_and_with_its_driver(tmp_path):
 
 def test_every_problem_is_in_one_report(tmp_path):
     machine = Machine.bare(tmp_path, gpus=7)
-    machine.add_device(3, facts.NVIDIA, "0x030200", bar=0)
-    machine.write(facts.SECURE_BOOT, "\x06\0\0\0\x01")
+    machine.add_device(3, host.NVIDIA, "0x030200", bar=0)
+    machine.write(host.SECURE_BOOT, "\x06\0\0\0\x01")
     machine.write("/proc/meminfo", "MemTotal: 8000000 kB\n")
     machine.disks = {"/": 410 * GIB, "/dev/shm": 64 << 20}
     text = report(machine, toolkits=["12.8"])
@@ -99,7 +99,7 @@ def test_libraries_upgraded_under_the_loaded_module(tmp_path):
     machine = Machine.bare(tmp_path).with_driver("580.65.06", installed="580.95.05")
     assert "needs a reboot: the loaded module is 580.65.06, but libcuda" in report(machine)
     assert report(machine, driver=PARAMS["driver"] | {"may_reboot": True}) == ""
-    assert "The driver does not work" in report(machine, preflight.inspect_gpus)
+    assert "The driver does not work" in report(machine, stages.inspect_gpus)
 
 
 def test_a_guest_that_lost_its_device_nodes(ready):
@@ -171,9 +171,9 @@ def test_build_jobs_fit_the_cgroups_memory(tmp_path, monkeypatch, groups, file):
 @pytest.mark.parametrize("state", ["inactive", "failed", "active", "activating"])
 def test_probes_run_only_while_nothing_serves(ready, monkeypatch, state):
     calls = []
-    monkeypatch.setattr(preflight, "run_probes", lambda *call: calls.append(call) or {"steps": []})
+    monkeypatch.setattr(stages, "run_probes", lambda *call: calls.append(call) or {"steps": []})
     ready.answers["systemctl is-active vllm"] = state
-    assert report(ready, preflight.inspect_gpus, p2p=False) == ""
+    assert report(ready, stages.inspect_gpus, p2p=False) == ""
     devices = [f"cuda:{number}" for number in range(8)]
     expected = [] if state.startswith("activ") else [[*devices, "--timeout", "60", "--no-p2p"]]
     assert [call[3] for call in calls] == expected
@@ -181,7 +181,7 @@ def test_probes_run_only_while_nothing_serves(ready, monkeypatch, state):
 
 def test_missing_python_headers(ready):
     ready.path("/include/Python.h").unlink()
-    assert "Python.h is not in /include" in report(ready, preflight.inspect_gpus, ignore=["probes"])
+    assert "Python.h is not in /include" in report(ready, stages.inspect_gpus, ignore=["probes"])
 
 
 @pytest.mark.parametrize(

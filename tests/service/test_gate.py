@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 from ansible_collections.glmserve.deploy.plugins.module_utils.agent.gate import run_gate
-from ansible_collections.glmserve.deploy.plugins.module_utils.probes import checked_gate
+from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.gate import checked_gate
 
 from testbed.container import PROJECT
 

@@ -3,8 +3,8 @@
 import os
 
 import pytest
-from ansible_collections.glmserve.deploy.plugins.module_utils.agent import gpus
-from ansible_collections.glmserve.deploy.plugins.module_utils.refusal import Refusal
+from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import Refusal
+from ansible_collections.glmserve.deploy.plugins.module_utils.nvidia import devices
 
 NVIDIA_SMI = """#!/bin/sh
 case $1 in --query-compute-apps*) echo "4711, trainer"; exit;; esac
@@ -25,7 +25,7 @@ def nvidia_smi(tmp_path, monkeypatch):
 
 
 def test_a_start_waits_for_a_dying_worker_but_not_for_gpus_that_it_does_not_use(tmp_path):
-    gpus.wait_until_free(count=2, share=0.9)
+    devices.wait_until_free(count=2, share=0.9)
     assert len((tmp_path / "nvidia-smi.calls").read_text().split()) == 3
 
 
@@ -33,11 +33,11 @@ def test_a_start_waits_for_a_dying_worker_but_not_for_gpus_that_it_does_not_use(
 def test_an_occupied_gpu_is_named_with_its_user(monkeypatch, visible):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     with pytest.raises(Refusal, match=r"GPU 2 has 50000 of 97887 MiB in use, by: 4711, trainer"):
-        gpus.wait_until_free(count=1, share=0.9, seconds=0)
-    gpus.wait_until_free(count=1, share=0.4, seconds=0)
+        devices.wait_until_free(count=1, share=0.9, seconds=0)
+    devices.wait_until_free(count=1, share=0.4, seconds=0)
 
 
 def test_a_missing_device_node_is_named(tmp_path):
     (tmp_path / "nvidiactl").touch()
     with pytest.raises(Refusal, match=r"cannot open .*nvidia-uvm"):
-        gpus.open_device_nodes(tmp_path)
+        devices.open_device_nodes(tmp_path)

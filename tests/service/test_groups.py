@@ -1,12 +1,12 @@
 """How an inventory becomes a group."""
 
 import pytest
-from ansible_collections.glmserve.deploy.plugins.module_utils.groups import (
+from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import Refusal
+from ansible_collections.glmserve.deploy.plugins.module_utils.preflight import network
+from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.groups import (
     agreeing_followers,
     membership,
 )
-from ansible_collections.glmserve.deploy.plugins.module_utils.host import network
-from ansible_collections.glmserve.deploy.plugins.module_utils.refusal import Refusal
 
 from testbed.machine import Machine
 

@@ -7,8 +7,12 @@ import tarfile
 
 import pytest
 from ansible_collections.glmserve.deploy.plugins.filter.release import source_archive
-from ansible_collections.glmserve.deploy.plugins.module_utils.agent import layout, release, service
-from ansible_collections.glmserve.deploy.plugins.module_utils.builds import build_once, is_built
+from ansible_collections.glmserve.deploy.plugins.module_utils.agent import release, service
+from ansible_collections.glmserve.deploy.plugins.module_utils.common import paths
+from ansible_collections.glmserve.deploy.plugins.module_utils.common.builds import (
+    build_once,
+    is_built,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -34,8 +38,8 @@ def test_pruning_spares_current_and_previous_however_old_and_all_that_they_use(b
     newest, dropped, sharing, current, previous = (
         write_release(base, age, env) for age, env in enumerate(["a", "b", "c", "c", "d"])
     )
-    layout.CURRENT.symlink_to(current.path)
-    layout.PREVIOUS.symlink_to(previous.path)
+    paths.CURRENT.symlink_to(current.path)
+    paths.PREVIOUS.symlink_to(previous.path)
     (base / "being-built").mkdir()
     release.prune(spare=1)
     assert release.stored() == [newest, current, previous]

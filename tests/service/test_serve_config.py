@@ -2,13 +2,13 @@ import json
 
 import pytest
 import yaml
-from ansible_collections.glmserve.deploy.plugins.module_utils.probes import checked_gate
-from ansible_collections.glmserve.deploy.plugins.module_utils.refusal import Refusal
-from ansible_collections.glmserve.deploy.plugins.module_utils.serve_checks import (
+from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import Refusal
+from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.flags import (
     checked_environment,
     checked_flags,
 )
-from ansible_collections.glmserve.deploy.plugins.module_utils.serve_config import render
+from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.gate import checked_gate
+from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.serve_config import render
 
 from testbed.container import PROJECT
 

@@ -2,7 +2,7 @@
 
 import pytest
 from ansible_collections.glmserve.deploy.plugins.module_utils.agent import watchdog
-from ansible_collections.glmserve.deploy.plugins.module_utils.refusal import Refusal
+from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import Refusal
 
 
 class Simulation:

@@ -61,7 +61,7 @@ def rendered(
     folder: Path, device: str, flags: Mapping[str, Any], has_mtp: bool = False
 ) -> dict[str, Any]:
     """The role's flags and environment, with a loopback port for its socket, and this HOME."""
-    render = runpy.run_path(str(PROJECT / "plugins/module_utils/serve_config.py"))["render"]
+    render = runpy.run_path(str(PROJECT / "plugins/plugin_utils/spec/serve_config.py"))["render"]
     model = {
         "path": str(folder),
         "format": "gguf" if any(folder.glob("*.gguf")) else "safetensors",

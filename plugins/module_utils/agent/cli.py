@@ -5,8 +5,10 @@ import json
 import os
 import sys
 
-from ..refusal import Refusal
-from . import follower, gpus, layout, leader, service, startup, watchdog
+from ..common import paths
+from ..common.refusal import Refusal
+from ..nvidia import devices
+from . import follower, leader, service, startup, watchdog
 from .cutover import Deployment, deploy
 from .kernel_timing import KernelTiming
 from .release import Release
@@ -15,7 +17,7 @@ from .status import status
 
 
 def _sandbox(command: list[str]) -> None:
-    release = service.loaded() or Release.linked(layout.CURRENT)
+    release = service.loaded() or Release.linked(paths.CURRENT)
     if not release:
         raise Refusal("No release is deployed on this host.")
     os.execvp("systemd-run", sandboxed(release, *command))
@@ -48,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(action=leader.lead)
     commands.add_parser("obey").set_defaults(action=follower.obey)
     commands.add_parser("require-filter").set_defaults(action=startup.require_address_filter)
-    commands.add_parser("open-devices").set_defaults(action=gpus.open_device_nodes)
+    commands.add_parser("open-devices").set_defaults(action=devices.open_device_nodes)
     commands.add_parser("wait-until-ready").set_defaults(action=startup.wait_until_ready)
     commands.add_parser("watch").set_defaults(action=watchdog.watch)
     return parser

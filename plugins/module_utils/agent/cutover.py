@@ -3,11 +3,12 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from ..records import read_record
-from ..refusal import Refusal
-from . import client, layout, metrics, service
+from ..common import client, paths
+from ..common.records import read_record
+from ..common.refusal import Refusal
+from . import metrics, service
+from .deployments import Job
 from .gate import describe, run_gate
-from .job import Job
 from .leader import followers
 from .release import Release, prune, startable
 from .staging import stage
@@ -21,8 +22,8 @@ class Deployment:
     def __init__(self, job: Job, target: Release) -> None:
         self.job = job
         self.target = target
-        self.proved = startable(layout.CURRENT)
-        self.settings = read_record(layout.SETTINGS)
+        self.proved = startable(paths.CURRENT)
+        self.settings = read_record(paths.SETTINGS)
 
     def run(self) -> tuple[str, str]:
         """Return the outcome, and a message for the operator."""
@@ -57,7 +58,7 @@ class Deployment:
     def _prune(self) -> None:
         spare = self.settings["spare_releases"]
         prune(spare)
-        former = {each.name: each.release for each in followers(Release.linked(layout.PREVIOUS))}
+        former = {each.name: each.release for each in followers(Release.linked(paths.PREVIOUS))}
         for follower in followers(self.target):
             follower.ask("keep", spare=spare, previous=former.get(follower.name, follower.release))
 

@@ -7,13 +7,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..records import locked
-from ..refusal import Refusal
-from . import layout, service
+from ..common import paths
+from ..common.records import locked
+from ..common.refusal import Refusal
+from ..common.system import unit_property
+from . import service
 from .link import Link
 from .release import Release, make_current, prune, stored
 from .staging import stage
-from .system import unit_property
 
 
 def obey() -> None:
@@ -25,13 +26,13 @@ def obey() -> None:
         release = _led_by(caller, message["release"])
         if message["order"] == "run":
             # The leader's former self keeps the lock until its connection is known to be dead.
-            with locked(layout.RELEASES):
+            with locked(paths.RELEASES):
                 _run(release, link)
         elif message["order"] == "keep":
-            layout.PROVED_UNIT.unlink(missing_ok=True)  # from a time when the host served alone
+            paths.PROVED_UNIT.unlink(missing_ok=True)  # from a time when the host served alone
             make_current(release)
             prune(message["spare"], keeping=Release(message["previous"]))
-        elif release != Release.linked(layout.CURRENT):
+        elif release != Release.linked(paths.CURRENT):
             stage(release)
     except (Refusal, OSError) as error:
         problem = str(error)

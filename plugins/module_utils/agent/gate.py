@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..refusal import Refusal
-from .client import Client, served_model
+from ..common.client import Client, served_model
+from ..common.refusal import Refusal
 
 Probe = dict[str, Any]
 CHAT = "/v1/chat/completions"

@@ -1,11 +1,11 @@
 """The plugin's kernel benchmark, which needs the GPU memory that the service holds."""
 
-from ..refusal import Refusal
+from ..common.refusal import Refusal
+from ..common.system import run
 from . import service
 from .cutover import Deployment
 from .release import Release
 from .sandbox import sandboxed
-from .system import run
 
 COMMAND = ("python", "-m", "sparse_backend.kernel_benchmark")
 TIMEOUT = 1800

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from ..refusal import Refusal
+from ..common.refusal import Refusal
 from .link import Link
 from .release import Release
 

@@ -5,34 +5,35 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from ..records import read_record, write_record
-from ..refusal import Refusal
-from . import job, layout, service
+from ..common import paths
+from ..common.records import read_record, write_record
+from ..common.refusal import Refusal
+from ..common.system import unit_property, write_file
+from . import deployments, service
 from .release import Release
-from .system import unit_property, write_file
 
 INTERVAL = 10
 
 
 def note_gate(passed: bool) -> None:
     with suppress(OSError):  # a full disk is no reason to fail a release
-        write_record(layout.LAST_GATE, {"passed": passed, "time": time.time()})
+        write_record(paths.LAST_GATE, {"passed": passed, "time": time.time()})
 
 
 def note_stall() -> None:
-    write_record(layout.STALLS, {"count": read_record(layout.STALLS).get("count", 0) + 1})
+    write_record(paths.STALLS, {"count": read_record(paths.STALLS).get("count", 0) + 1})
 
 
 def exposition() -> str:
-    gate, outcome = read_record(layout.LAST_GATE), job.last().get("outcome")
+    gate, outcome = read_record(paths.LAST_GATE), deployments.last().get("outcome")
     labels = None
-    if release := Release.linked(layout.CURRENT):
+    if release := Release.linked(paths.CURRENT):
         model = json.dumps(release.manifest["model"]["name"], ensure_ascii=False)
         labels = f'{{release="{release.id}",model={model}}}'
     figures: list[tuple[str, Any, str]] = [
         (f"release_info{labels}", labels and 1, "The proved release."),
-        ("gateway_closed", layout.CLOSED.exists(), "Whether clients get 503 for a cut-over."),
-        ("deployment_running", job.is_running(), "Whether a deployment is running."),
+        ("gateway_closed", paths.CLOSED.exists(), "Whether clients get 503 for a cut-over."),
+        ("deployment_running", deployments.is_running(), "Whether a deployment is running."),
         (
             "last_deployment_success",
             outcome and outcome in ("deployed", "unchanged"),
@@ -42,7 +43,7 @@ def exposition() -> str:
         ("last_gate_timestamp_seconds", gate.get("time"), "When the last gate ended."),
         (
             "watchdog_restarts_total",
-            read_record(layout.STALLS).get("count", 0),
+            read_record(paths.STALLS).get("count", 0),
             "Restarts of an engine that made no progress.",
         ),
         (
@@ -64,5 +65,5 @@ def _lines(series: str, value: float | str, meaning: str) -> str:
 def publish_forever() -> None:
     while True:
         with suppress(Refusal, OSError):  # the file's own timestamp shows that it is stale
-            write_file(layout.METRICS, exposition())
+            write_file(paths.METRICS, exposition())
         time.sleep(INTERVAL)

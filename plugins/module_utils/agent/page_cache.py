@@ -4,7 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ..host.facts import Host
+from ..common.host import Host
 
 CHUNK_BYTES = 1 << 30
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..records import publish, read_record, short_hash
-from . import layout
-from .system import record_text, write_file, write_link
+from ..common import paths
+from ..common.records import publish, read_record, short_hash
+from ..common.system import record_text, write_file, write_link
 
 # The unit names its release, whose id is a hash of the unit.
 ID_PLACEHOLDER = "@RELEASE@"
@@ -25,7 +25,7 @@ class Release:
 
     @property
     def path(self) -> Path:
-        return layout.RELEASES / self.id
+        return paths.RELEASES / self.id
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -46,8 +46,8 @@ class Release:
         return {Path(self.manifest[name]) for name in ("python_env", "plugin")}
 
     def write(self, files: dict[str, str]) -> None:
-        layout.RELEASES.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(dir=layout.RELEASES, prefix="."))
+        paths.RELEASES.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(dir=paths.RELEASES, prefix="."))
         for name, text in files.items():
             # systemd reads the environment as root, and users may keep secrets in it.
             write_file(scratch / name, text, 0o600 if name == "environment" else 0o644)
@@ -76,7 +76,7 @@ def environment_file(environment: dict[str, str]) -> str:
 
 def stored() -> list[Release]:
     """Every release on the host, the most recently deployed first."""
-    folders = sorted(layout.RELEASES.glob("[!.]*"), key=lambda path: -path.stat().st_mtime)
+    folders = sorted(paths.RELEASES.glob("[!.]*"), key=lambda path: -path.stat().st_mtime)
     return [Release(folder.name) for folder in folders]
 
 
@@ -87,22 +87,22 @@ def startable(link: Path) -> Release | None:
 
 
 def make_current(release: Release) -> None:
-    current = Release.linked(layout.CURRENT)
+    current = Release.linked(paths.CURRENT)
     if current and current != release:
-        write_link(layout.PREVIOUS, current.path)
-    write_link(layout.CURRENT, release.path)
+        write_link(paths.PREVIOUS, current.path)
+    write_link(paths.CURRENT, release.path)
 
 
 def prune(spare: int, keeping: Release | None = None) -> None:
     """Keep the current and previous releases and `spare` more. Models are never removed."""
-    linked = {Release.linked(layout.CURRENT), Release.linked(layout.PREVIOUS), keeping}
+    linked = {Release.linked(paths.CURRENT), Release.linked(paths.PREVIOUS), keeping}
     releases = stored()
     old = [release for release in releases if release not in linked][spare:]
     needed = {build for release in releases if release not in old for build in release.builds}
     unneeded = {build for release in old for build in release.builds} - needed
     for build in unneeded:
         _remove(build)
-        _remove(layout.SERVICE_HOME / "pycache" / build.relative_to("/"))
+        _remove(paths.SERVICE_HOME / "pycache" / build.relative_to("/"))
     for release in old:
         _remove(release.path)
 

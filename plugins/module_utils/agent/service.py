@@ -4,10 +4,10 @@ import re
 import time
 from pathlib import Path
 
-from ..refusal import Refusal
-from . import client, layout
+from ..common import client, paths
+from ..common.refusal import Refusal
+from ..common.system import run, unit_property, wait_until, write_file
 from .release import Release, make_current, startable
-from .system import run, unit_property, wait_until, write_file
 
 UNIT = "vllm.service"
 
@@ -24,7 +24,7 @@ def loaded() -> Release | None:
 
 def is_open_on(release: Release) -> bool:
     """Whether this release is the proved one, and clients are let through to it."""
-    return release == Release.linked(layout.CURRENT) == loaded() and not layout.CLOSED.exists()
+    return release == Release.linked(paths.CURRENT) == loaded() and not paths.CLOSED.exists()
 
 
 def is_serving(release: Release) -> bool:
@@ -32,7 +32,7 @@ def is_serving(release: Release) -> bool:
 
 
 def serving_release() -> Release:
-    release = startable(layout.CURRENT)
+    release = startable(paths.CURRENT)
     if not release or not is_serving(release):
         raise Refusal("No proved release is serving on this host. See the status playbook.")
     return release
@@ -40,15 +40,15 @@ def serving_release() -> Release:
 
 def follows() -> bool:
     """Whether vLLM runs here without an API, for a group's leader."""
-    return bool((release := loaded() or Release.linked(layout.CURRENT)) and release.leader)
+    return bool((release := loaded() or Release.linked(paths.CURRENT)) and release.leader)
 
 
 def close_gateway() -> None:
-    write_file(layout.CLOSED, "")
+    write_file(paths.CLOSED, "")
 
 
 def open_gateway() -> None:
-    layout.CLOSED.unlink(missing_ok=True)
+    paths.CLOSED.unlink(missing_ok=True)
 
 
 def drain(seconds: float) -> None:
@@ -68,12 +68,12 @@ def stop() -> None:
 
 
 def load_on_trial(release: Release) -> None:
-    write_file(layout.TRIAL_UNIT, release.unit)
+    write_file(paths.TRIAL_UNIT, release.unit)
     run("systemctl", "daemon-reload")
 
 
 def end_trial() -> None:
-    layout.TRIAL_UNIT.unlink(missing_ok=True)
+    paths.TRIAL_UNIT.unlink(missing_ok=True)
     run("systemctl", "daemon-reload")
 
 
@@ -94,9 +94,9 @@ def start(release: Release) -> None:
 
 def keep(release: Release) -> None:
     """Make a proved release the one that a reboot starts."""
-    write_file(layout.PROVED_UNIT, release.unit)
+    write_file(paths.PROVED_UNIT, release.unit)
     make_current(release)
-    layout.TRIAL_UNIT.unlink(missing_ok=True)
+    paths.TRIAL_UNIT.unlink(missing_ok=True)
     run("systemctl", "enable", UNIT)
 
 

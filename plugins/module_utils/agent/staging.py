@@ -3,10 +3,11 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import gpus, page_cache
+from ..common.system import run
+from ..nvidia import devices
+from . import page_cache
 from .release import Release
 from .sandbox import sandboxed
-from .system import run
 
 TIMEOUT = 3600  # a build that hangs at import must not block every later deployment
 
@@ -14,7 +15,7 @@ TIMEOUT = 3600  # a build that hangs at import must not block every later deploy
 def stage(release: Release) -> None:
     release.path.touch()  # pruning goes by when a release was last deployed
     if release.manifest["gpus"]:
-        gpus.create_device_nodes()
+        devices.create_device_nodes()
     command = ("python", "-m", "sparse_backend.precompile", f"{release.path}/serve.yaml")
     with ThreadPoolExecutor() as pool:
         warming = pool.submit(page_cache.warm, Path(release.manifest["model"]["path"]))

@@ -4,11 +4,12 @@ import os
 import socket
 from pathlib import Path
 
-from ..host.network import FILTERED_ADDRESS, NO_ADDRESS_FILTER
-from ..refusal import Refusal
-from . import client, gpus
+from ..common import client
+from ..common.refusal import Refusal
+from ..common.system import wait_until
+from ..nvidia import devices
+from ..preflight.network import FILTERED_ADDRESS, NO_ADDRESS_FILTER
 from .release import Release
-from .system import wait_until
 
 # An idle GPU is never quite empty, whatever share vLLM is told to take.
 MOST_FREE = 0.9
@@ -16,8 +17,8 @@ MOST_FREE = 0.9
 
 def before_start(release: Release) -> None:
     """What the sandbox cannot do for itself. Runs as root."""
-    gpus.create_device_nodes()
-    gpus.wait_until_free(release.manifest["gpus"], min(release.manifest["gpu_share"], MOST_FREE))
+    devices.create_device_nodes()
+    devices.wait_until_free(release.manifest["gpus"], min(release.manifest["gpu_share"], MOST_FREE))
 
 
 def require_address_filter() -> None:

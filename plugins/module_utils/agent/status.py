@@ -2,19 +2,21 @@
 
 from typing import Any
 
-from ..records import read_record
-from ..refusal import Refusal
-from . import client, gpus, job, layout, service
+from ..common import client, paths
+from ..common.records import read_record
+from ..common.refusal import Refusal
+from ..nvidia import devices
+from . import deployments, service
 from .release import Release, stored
 
 
 def status() -> dict[str, Any]:
-    current, previous = Release.linked(layout.CURRENT), Release.linked(layout.PREVIOUS)
+    current, previous = Release.linked(paths.CURRENT), Release.linked(paths.PREVIOUS)
     loaded = service.loaded()
     manifest = release.manifest if (release := loaded or current) else {}
     return {
         "health": _health(),
-        "endpoint": None if manifest.get("leader") else read_record(layout.ENDPOINT).get("url"),
+        "endpoint": None if manifest.get("leader") else read_record(paths.ENDPOINT).get("url"),
         "leader": manifest.get("leader"),
         "followers": manifest.get("followers", []),
         "release": current and current.id,
@@ -23,18 +25,18 @@ def status() -> dict[str, Any]:
         "stored_releases": [release.id for release in stored()],
         "model": manifest.get("model"),
         "gpus": _gpus() if manifest.get("gpus") else [],
-        "deployment": job.last(),
+        "deployment": deployments.last(),
     }
 
 
 def _health() -> str:
-    if job.is_running():
+    if deployments.is_running():
         return "deploying"
     if service.follows():
         return "following" if service.state() == "active" else "waiting for its leader"
     if not service.loaded():
         return "not deployed"
-    if layout.CLOSED.exists():
+    if paths.CLOSED.exists():
         return "closed"
     if (state := service.state()) != "active":
         return "starting" if state == "activating" else "stopped"
@@ -43,6 +45,6 @@ def _health() -> str:
 
 def _gpus() -> list[dict[str, Any]]:
     try:
-        return gpus.memory()
+        return devices.memory()
     except Refusal as refusal:
         return [{"error": str(refusal)}]

@@ -4,11 +4,12 @@ import threading
 import time
 from contextlib import suppress
 
-from ..records import read_record
-from ..refusal import Refusal
-from . import client, job, layout, metrics, service
+from ..common import client, paths
+from ..common.records import read_record
+from ..common.refusal import Refusal
+from ..common.system import run
+from . import deployments, metrics, service
 from .release import Release, startable
-from .system import run
 
 # The cache's use is what moves during a long prefill, when no token has come out yet.
 PROGRESS = (
@@ -54,22 +55,22 @@ def is_stalled(timeout: float) -> bool:
 def _is_watched() -> bool:
     """A start has its own time-out, a deployment its own gate, and a follower its leader."""
     return service.state() == "active" and not (
-        job.is_running() or _orphaned() or service.follows()
+        deployments.is_running() or _orphaned() or service.follows()
     )
 
 
 def _orphaned() -> Release | None:
     """The release to return to, if a reboot or a kill ended the last deployment."""
-    return startable(layout.CURRENT) if job.last().get("outcome") == "interrupted" else None
+    return startable(paths.CURRENT) if deployments.last().get("outcome") == "interrupted" else None
 
 
 def watch() -> None:
     threading.Thread(target=metrics.publish_forever, daemon=True).start()
     while True:
-        timeout = read_record(layout.SETTINGS)["stall_timeout"]
+        timeout = read_record(paths.SETTINGS)["stall_timeout"]
         if proved := _orphaned():
             print(f"A deployment was interrupted. Returning to release {proved.id}.", flush=True)
-            job.launch(proved)
+            deployments.launch(proved)
         elif not _is_watched():
             time.sleep(5)
         elif is_stalled(timeout):

@@ -14,7 +14,8 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
-from ..records import (
+from ..common.jobs import Report
+from ..common.records import (
     Record,
     hash_changed_files,
     publish,
@@ -23,13 +24,12 @@ from ..records import (
     stamp,
     write_record,
 )
-from ..refusal import gib
-from ..split_gguf.header import CutShort
-from ..split_gguf.merge import ForeignDest, ShardsNeeded, merge, merged_shards, receipt_path
-from ..split_gguf.shards import Shard, check_shards
+from ..common.refusal import gib
+from ..gguf.header import CutShort
+from ..gguf.merge import ForeignDest, ShardsNeeded, merge, merged_shards, receipt_path
+from ..gguf.shards import Shard, check_shards
 from .fit import check_fit
 from .hub import Hub, is_genuine, partial_path
-from .job import Report
 from .plan import header_bytes, plan_gguf, plan_safetensors, read_json
 from .request import ANY_KEY, Request
 from .sources import MANIFEST, is_weights

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..records import Record
-from ..refusal import GIB, Refusal, gib
+from ..common.records import Record
+from ..common.refusal import GIB, Refusal, gib
 
 # Both as measured on an H100. scripts/gpu-check holds them against what vLLM reports.
 RESERVED_BYTES = int(2.2 * GIB)  # the driver's share, the CUDA context and vLLM's margin

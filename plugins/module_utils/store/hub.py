@@ -13,9 +13,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from ..records import BLOCK_BYTES, Record, blocks, publish, stamp
-from ..refusal import Refusal
-from ..split_gguf.header import refuse_stand_in
+from ..common.records import BLOCK_BYTES, Record, blocks, publish, stamp
+from ..common.refusal import Refusal
+from ..gguf.header import refuse_stand_in
 
 ATTEMPTS = 10
 FIRST_WAIT_SECONDS = 1.0

@@ -7,9 +7,9 @@ import os
 import subprocess
 from pathlib import Path
 
-from ..records import Record
-from ..refusal import Refusal
-from ..split_gguf.header import MAX_HEADER_BYTES, CutShort, parse_header, refuse_stand_in
+from ..common.records import Record
+from ..common.refusal import Refusal
+from ..gguf.header import MAX_HEADER_BYTES, CutShort, parse_header, refuse_stand_in
 from .fit import cache_shape
 
 SAFETENSORS_INDEX = "model.safetensors.index.json"

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ..records import Record, hash_changed_files, read_record, short_hash, stamp, write_record
-from ..refusal import GIB, Refusal
-from .hub import Hub
-from .profile import serve_flags
-from .sources import (
-    MANIFEST,
-    cache_digest,
-    choose_support,
-    choose_weights,
-    is_weights,
-    list_folder,
+from ...plugin_utils.spec.profile import serve_flags
+from ..common.records import (
+    Record,
+    hash_changed_files,
+    read_record,
+    short_hash,
+    stamp,
+    write_record,
 )
+from ..common.refusal import GIB, Refusal
+from .hub import Hub
+from .sources import MANIFEST, cache_digest, choose_support, choose_weights, is_weights, list_folder
 
 STATE = ".state"
 PLAN_VERSION = 2  # a plan of another version is made again, from the headers

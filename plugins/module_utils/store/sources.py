@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-from ..refusal import Refusal
-from ..split_gguf.shards import sibling_paths
+from ..common.refusal import Refusal
+from ..gguf.shards import sibling_paths
 
 WEIGHT_PATTERNS = ("*.gguf", "*.safetensors")
 # Configuration, tokenizer and chat template. Never Python: a repository's code is not run.

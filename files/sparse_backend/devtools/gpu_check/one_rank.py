@@ -23,7 +23,7 @@ from devtools.oracle import load_oracle, prompt_logprobs
 from devtools.server import Server, rendered, serving
 from devtools.soak import soak
 from devtools.synthetic import write_model, write_tokenizer
-from plugins.module_utils.split_gguf.merge import merge
+from plugins.module_utils.gguf.merge import merge
 
 LARGEST_RATIO = 2.5  # of our error to stock vLLM's
 USERS = 32

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ..refusal import Refusal
+from ..common.refusal import Refusal
 from .header import DEFAULT_ALIGNMENT, U32, U64, Header, read_header
 
 SHARD_NAME = re.compile(r"(?P<stem>.+)-(?P<number>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.\w+)")

@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from .agent.system import run, write_file
 from .records import locked
+from .system import run, write_file
 
 COMPLETE = ".complete"
 

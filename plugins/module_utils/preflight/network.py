@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from .facts import Host
+from ..common.host import Host
 
 FILTERED_ADDRESS = "127.0.0.2"  # on this host, and in no group
 NO_ADDRESS_FILTER = (

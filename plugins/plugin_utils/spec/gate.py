@@ -5,7 +5,7 @@ from typing import Any
 
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
-from .refusal import Refusal
+from ...module_utils.common.refusal import Refusal
 
 DEFAULT_GATE = [{"name": "any answer", "prompt": "Once upon a time", "max_tokens": 16}]
 PROBE = ArgumentSpecValidator(

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from ..records import Record
-from ..refusal import Refusal, nearest
+from ...module_utils.common.records import Record
+from ...module_utils.common.refusal import Refusal, nearest
 
 PROFILE_KEYS = ("source", "config_source", "serve", "gate")
 SOURCE_KEYS = ("repository", "revision", "path", "files", "size_gib")

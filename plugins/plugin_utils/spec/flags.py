@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .refusal import Refusal
-from .store.profile import serve_flags
+from ...module_utils.common.refusal import Refusal
+from .profile import serve_flags
 
 RESERVED_FLAGS = {
     "model": "choose the model with glmserve_model",

@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ..records import (
+from ..common.records import (
     Record,
     hash_changed_files,
     locked,
@@ -28,7 +28,7 @@ from ..records import (
     sync,
     write_record,
 )
-from ..refusal import Refusal
+from ..common.refusal import Refusal
 from .copy import copy_runs, holds_runs
 from .shards import Run, Shard, check_shards, sibling_paths, whole_header
 

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ..records import Record, descriptor, read_record, write_record
-from ..refusal import Refusal
+from .records import Record, descriptor, read_record, write_record
+from .refusal import Refusal
 
 POLL_SECONDS = 0.1
 

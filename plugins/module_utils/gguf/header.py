@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ..refusal import Refusal
+from ..common.refusal import Refusal
 
 DEFAULT_ALIGNMENT = 32
 MAX_ALIGNMENT = 1 << 24

@@ -5,11 +5,11 @@ import uuid
 from contextlib import suppress
 from typing import Any
 
-from ..records import read_record, write_record
-from ..refusal import Refusal
-from . import layout
+from ..common import paths
+from ..common.records import read_record, write_record
+from ..common.refusal import Refusal
+from ..common.system import run, wait_until
 from .release import Release
-from .system import run, wait_until
 
 UNIT = "glmserve-deploy.service"
 
@@ -27,8 +27,8 @@ class Job:
             "outcome": None,
             "message": "",
         }
-        layout.LAST_JOB.parent.mkdir(parents=True, exist_ok=True)
-        write_record(layout.LAST_JOB, self.record)
+        paths.LAST_JOB.parent.mkdir(parents=True, exist_ok=True)
+        write_record(paths.LAST_JOB, self.record)
 
     def enter(self, phase: str) -> None:
         print(phase, flush=True)
@@ -41,7 +41,7 @@ class Job:
     def update(self, **fields: Any) -> None:
         self.record.update(fields)
         with suppress(OSError):  # a full disk must not keep the old release from coming back
-            write_record(layout.LAST_JOB, self.record)
+            write_record(paths.LAST_JOB, self.record)
 
 
 def is_running() -> bool:
@@ -53,7 +53,7 @@ def is_running() -> bool:
 def last() -> dict[str, Any]:
     """The latest deployment, with its `phase`, and `seconds` for itself and each phase."""
     running = is_running()  # asked first: a job writes its outcome before it exits
-    record = read_record(layout.LAST_JOB)
+    record = read_record(paths.LAST_JOB)
     if not record:
         return record
     if not record["outcome"] and not running:
@@ -81,7 +81,7 @@ def launch(release: Release, *options: str) -> str:
     refuse_if_running()
     wait_until(lambda: not is_running(), 5)  # one that has its outcome may still be exiting
     job_id = uuid.uuid4().hex
-    command = (str(layout.COMMAND), "cut-over", release.id, job_id, *options)
+    command = (str(paths.COMMAND), "cut-over", release.id, job_id, *options)
     try:
         run("systemd-run", "--quiet", "--collect", f"--unit={UNIT}", *command)
     except Refusal:
@@ -89,7 +89,7 @@ def launch(release: Release, *options: str) -> str:
         raise
 
     def has_begun() -> bool:
-        return read_record(layout.LAST_JOB).get("id") == job_id
+        return read_record(paths.LAST_JOB).get("id") == job_id
 
     wait_until(lambda: has_begun() or not is_running(), 60, interval=0.05)
     if not has_begun():
@@ -101,7 +101,7 @@ def follow(job_id: str, phase: str, seconds: float) -> dict[str, Any]:
     """Return the job's record when it leaves a phase or ends, or when the time is up."""
 
     def has_moved() -> bool:
-        record = read_record(layout.LAST_JOB)
+        record = read_record(paths.LAST_JOB)
         return record["outcome"] or any(now["name"] != phase for now in record["phases"][-1:])
 
     wait_until(has_moved, seconds, interval=0.2)

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..refusal import GIB, Refusal, gib
+from ..common.host import Gpu, Host
+from ..common.refusal import GIB, Refusal, gib
 from ..store.fit import WORKSPACE_BYTES
 from ..store.request import Request
-from .facts import Gpu, Host
 
 ENVIRONMENTS = "/opt/glmserve/envs"
 ENVIRONMENT_BYTES = 10 * GIB

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
+from ..common.host import Host
 from .driver import REPOSITORIES
-from .facts import Host
 
 DEFAULT_VERSIONS = ["13.1"]
 PYTORCH_CUDA_MAJOR = 13  # a test holds this to the lock

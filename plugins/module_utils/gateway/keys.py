@@ -4,13 +4,13 @@ import re
 import secrets
 from pathlib import Path
 
-from .agent import layout
-from .agent.system import read_file
-from .refusal import Refusal
+from ..common import paths
+from ..common.refusal import Refusal
+from ..common.system import read_file
 
-API_KEY = layout.ETC / "api_key"
-METRICS_KEY = layout.ETC / "metrics_key"
-NGINX_MAP = layout.ETC / "nginx-keys.conf"
+API_KEY = paths.ETC / "api_key"
+METRICS_KEY = paths.ETC / "metrics_key"
+NGINX_MAP = paths.ETC / "nginx-keys.conf"
 KEY_FORM = r"[A-Za-z0-9._~+/=-]{16,256}"
 
 
@@ -18,7 +18,7 @@ def key_files(given: list[str], rotate: bool) -> dict[Path, str]:
     """The generated keys' files, and nginx's map from each key to its caller."""
     if given and rotate:
         raise Refusal("gateway_rotate_key is for the generated key. Edit gateway_api_keys instead.")
-    generated = {"gate": layout.GATE_KEY, "metrics": METRICS_KEY}
+    generated = {"gate": paths.GATE_KEY, "metrics": METRICS_KEY}
     if not given:
         generated["client"] = API_KEY
     files = {

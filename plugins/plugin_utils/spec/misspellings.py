@@ -5,9 +5,9 @@ from pathlib import Path
 
 import yaml
 
-from .refusal import nearest
+from ...module_utils.common.refusal import nearest
 
-COLLECTION = Path(__file__).parents[2]
+COLLECTION = Path(__file__).parents[3]
 
 
 def misspellings(names: list[str]) -> list[str]:

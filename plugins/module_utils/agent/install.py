@@ -5,8 +5,9 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from .agent import cli, layout  # noqa: F401  Ansible ships only what is imported: cli brings it all
-from .agent.system import file_diffs, record_text, run, step_diff, unit_property, write_file
+from ..common import paths
+from ..common.system import file_diffs, record_text, run, step_diff, unit_property, write_file
+from . import cli
 
 PACKAGE = "glmserve_host"
 WATCHDOG = "glmserve-watchdog.service"
@@ -16,7 +17,7 @@ LAUNCHER = f"""\
 #!/usr/bin/python3 -IB
 import sys
 
-sys.path.insert(0, "{layout.AGENT}")
+sys.path.insert(0, "{paths.AGENT}")
 from {PACKAGE}.agent.cli import main
 
 main()
@@ -36,15 +37,15 @@ def install(
     units: dict[str, str], settings: dict[str, Any], check_mode: bool
 ) -> list[dict[str, str]]:
     """Return what changed, as diffs."""
-    code = dict(_sources(resources.files(str(__package__)), layout.AGENT / PACKAGE))
-    code[layout.COMMAND] = LAUNCHER
+    code = dict(_sources(resources.files(str(__package__)), paths.AGENT / PACKAGE))
+    code[paths.COMMAND] = LAUNCHER
     configuration = {UNITS / name: text for name, text in units.items()}
-    configuration[layout.SETTINGS] = record_text(settings)
+    configuration[paths.SETTINGS] = record_text(settings)
     running = [name for name in (WATCHDOG, FOLLOWER) if name in units]
     obsolete = [] if FOLLOWER in units else sorted(UNITS.glob("glmserve-follower*"))
     diffs = file_diffs(configuration) + [step_diff(f"remove {path}") for path in obsolete]
     if file_diffs(code):
-        diffs.append(step_diff(f"install the agent in {layout.AGENT}"))
+        diffs.append(step_diff(f"install the agent in {paths.AGENT}"))
     diffs = diffs or [
         step_diff(f"start {name}")
         for name in running
@@ -56,7 +57,7 @@ def install(
         for path in obsolete:
             path.unlink()
         for path, text in (code | configuration).items():
-            write_file(path, text, 0o755 if path == layout.COMMAND else 0o644)
+            write_file(path, text, 0o755 if path == paths.COMMAND else 0o644)
         run("systemctl", "enable", *running)
         run("systemctl", "restart", *running)
     return diffs

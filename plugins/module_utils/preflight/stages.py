@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from ..records import Record
+from ..common.host import Host
+from ..common.records import Record
+from ..nvidia.driver import driver_fault, plan_driver
+from ..nvidia.toolkit import plan_toolkits
 from . import checks
 from .checks import Deployment
-from .driver import driver_fault, plan_driver
-from .facts import Host
 from .network import check_group
 from .probes import check_compiler, explain, run_probes
-from .toolkit import plan_toolkits
 
 if TYPE_CHECKING:
     Findings = Iterator[tuple[str, Iterable[str]]]  # each check's name, and its problems

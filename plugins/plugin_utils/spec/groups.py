@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from ipaddress import IPv4Address
 from typing import Any
 
-from .refusal import Refusal, nearest
+from ...module_utils.common.refusal import Refusal, nearest
 
 Variables = Mapping[str, Any]
 ALONE = {"members": [], "rank": 0}

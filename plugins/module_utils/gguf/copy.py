@@ -14,8 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from ..records import blocks, descriptor
-from ..refusal import Refusal
+from ..common.records import blocks, descriptor
+from ..common.refusal import Refusal
 from .shards import Run, padded
 
 PAGE = 4096  # direct I/O moves whole pages

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ..records import read_record
-from ..refusal import Refusal
-from . import layout
+from . import paths
+from .records import read_record
+from .refusal import Refusal
 from .system import read_file
 
 
@@ -49,7 +49,7 @@ class _SocketConnection(http.client.HTTPConnection):
     def connect(self) -> None:
         self.sock = socket.socket(socket.AF_UNIX)
         self.sock.settimeout(self.timeout)
-        self.sock.connect(str(layout.SOCKET))
+        self.sock.connect(str(paths.SOCKET))
 
 
 def engine(timeout: float = 10) -> Client:
@@ -58,10 +58,10 @@ def engine(timeout: float = 10) -> Client:
 
 def gateway(timeout: float = 10) -> Client:
     """The real endpoint, under the one key that passes while it is closed to clients."""
-    endpoint = read_record(layout.ENDPOINT)
+    endpoint = read_record(paths.ENDPOINT)
     if not endpoint:
         raise Refusal("This host has no gateway. Run the site playbook.")
-    key = (read_file(layout.GATE_KEY) or "").strip()
+    key = (read_file(paths.GATE_KEY) or "").strip()
     address = endpoint["local_address"], endpoint["port"]
     if not endpoint["tls"]:
         return Client(partial(http.client.HTTPConnection, *address, timeout=timeout), key)

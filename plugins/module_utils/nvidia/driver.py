@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from .facts import NOT_FOUND, SERVICE, Host
+from ..common.host import NOT_FOUND, SERVICE, Host
 
 DEFAULT_VERSION = "590.48.01"
 MINIMUM_BRANCH = 580  # CUDA 13, which vLLM's PyTorch is built for

@@ -5,13 +5,13 @@ import re
 import tempfile
 from pathlib import Path
 
-from .agent import layout
-from .agent.system import read_file, run
-from .records import short_hash
-from .refusal import Refusal
+from ..common import paths
+from ..common.records import short_hash
+from ..common.refusal import Refusal
+from ..common.system import read_file, run
 
-CERTIFICATE = layout.ETC / "tls.crt"
-KEY = layout.ETC / "tls.key"
+CERTIFICATE = paths.ETC / "tls.crt"
+KEY = paths.ETC / "tls.key"
 
 
 def directives(certificate: Path, key: Path, certificate_text: str) -> str:

@@ -10,9 +10,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..agent.gpus import create_device_nodes
-from ..records import Record
-from .facts import Host
+from ..common.host import Host
+from ..common.records import Record
+from ..nvidia.devices import create_device_nodes
 
 P2P_REMEDY = "or set vllm_service_p2p: false, which turns peer access off for NCCL and for vLLM."
 PYTORCH_ADVICE = "CUDA kernel errors might be"  # how to debug PyTorch, which is not the problem

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..records import FORMAT, publish
-from ..refusal import Refusal
+from .records import FORMAT, publish
+from .refusal import Refusal
 
 
 def run(*command: str | Path, tail: int = 40) -> str:

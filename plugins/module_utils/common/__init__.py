@@ -1,0 +1,1 @@
+"""What every part on a host may use. It imports none of them."""

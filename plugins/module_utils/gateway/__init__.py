@@ -1,0 +1,1 @@
+"""The nginx in front of vLLM: its package, keys and certificate."""

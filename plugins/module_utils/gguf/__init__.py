@@ -1,0 +1,1 @@
+"""Reading GGUF headers, and merging shards."""

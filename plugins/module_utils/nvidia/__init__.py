@@ -1,0 +1,1 @@
+"""NVIDIA's driver, toolkits and devices."""

@@ -1,0 +1,1 @@
+"""Whether a host is able to serve. Nothing here changes it."""

@@ -1,0 +1,1 @@
+"""The model store: list, check, download and merge."""

@@ -1,0 +1,1 @@
+"""On the controller: an inventory and a profile in, one checked Spec out."""
