@@ -10,7 +10,7 @@ groups:
           summary: vLLM on {{ $labels.instance }} does not answer, and no deployment is running.
 
       - alert: GlmserveClosed
-        expr: glmserve_gateway_closed == 1 and glmserve_deployment_running == 0
+        expr: glmserve_gateway_closed == 1 and glmserve_last_gate_success == 0 and glmserve_deployment_running == 0
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -14,3 +14,4 @@
               gpu1.example.com:
                 ansible_user: ubuntu
           If it is there, Ansible could not read the file, and a warning above says why.
+      tags: [always]

@@ -2,6 +2,15 @@
 - name: Check the inventory
   ansible.builtin.import_playbook: inventory_check.yml
 
+- name: Decide each host's deployment, before any connection
+  hosts: gpu
+  gather_facts: false
+  any_errors_fatal: true
+  tasks:
+    - name: Make the Spec
+      ansible.builtin.import_role:
+        name: glmserve.deploy.spec
+
 - name: Check the hosts, and change nothing
   hosts: gpu
   become: true
@@ -9,10 +18,6 @@
   vars:
     ansible_pipelining: true
   tasks:
-    - name: Read the model's profile
-      ansible.builtin.import_role:
-        name: glmserve.deploy.model_store
-        tasks_from: profile
     - name: Check the host
       ansible.builtin.import_role:
         name: glmserve.deploy.preflight

@@ -2,6 +2,16 @@
 - name: Check the inventory
   ansible.builtin.import_playbook: inventory_check.yml
 
+- name: Decide each host's deployment, before any connection
+  hosts: gpu
+  gather_facts: false
+  any_errors_fatal: true
+  tasks:
+    - name: Make the Spec
+      ansible.builtin.import_role:
+        name: glmserve.deploy.spec
+      tags: [always]
+
 - name: Prepare the hosts of groups, all at once
   hosts: gpu
   become: true
@@ -12,16 +22,16 @@
   tasks:
     - name: Leave out hosts that serve alone
       ansible.builtin.meta: end_host
-      when: lookup('glmserve.deploy.group').members | length == 0
+      when: glmserve_spec.layout.members | length == 0
+      tags: [always]
     - name: Prepare the host
       ansible.builtin.import_tasks: tasks/prepare.yml
-    - name: Note that it is prepared
-      ansible.builtin.set_fact:
-        _glmserve_is_prepared: true
     - name: Write a follower's release
       ansible.builtin.import_role:
         name: glmserve.deploy.vllm_service
-      when: lookup('glmserve.deploy.group').rank > 0
+        tasks_from: release
+      when: glmserve_spec.layout.follows
+      tags: [vllm_service]
 
 - name: Deploy, one host or group at a time
   hosts: gpu
@@ -34,13 +44,21 @@
   tasks:
     - name: Leave a group's cut-over to its leader
       ansible.builtin.meta: end_host
-      when: lookup('glmserve.deploy.group').rank > 0
+      when: glmserve_spec.layout.follows
+      tags: [always]
     - name: Prepare the host
       ansible.builtin.import_tasks: tasks/prepare.yml
-      when: _glmserve_is_prepared is undefined
+      when: not glmserve_spec.layout.leads
+    - name: Write the release
+      ansible.builtin.import_role:
+        name: glmserve.deploy.vllm_service
+        tasks_from: release
+      tags: [gateway, vllm_service]
     - name: Set up the gateway
       ansible.builtin.import_role:
         name: glmserve.deploy.gateway
+      tags: [gateway, vllm_service]
     - name: Put the release to work
       ansible.builtin.import_role:
         name: glmserve.deploy.vllm_service
+      tags: [vllm_service]

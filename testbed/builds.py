@@ -27,6 +27,13 @@ def register():
     sound = LogitsProcessor._get_logits
     LogitsProcessor._get_logits = lambda *args, **kwargs: sound(*args, **kwargs).roll(1, -1)
 """
+# Passes its gate until the file is there, as when a GPU goes bad.
+FAULT_SWITCH = "/srv/answer-wrongly"
+ANSWERS_WRONGLY_LATER = f"""
+import os
+if os.path.exists({FAULT_SWITCH!r}):
+    exec({ANSWERS_WRONGLY!r})
+"""
 
 
 def changed_plugin(site: Site, change: str = ANNOUNCES_ITSELF) -> Path:
@@ -37,3 +44,8 @@ def changed_plugin(site: Site, change: str = ANNOUNCES_ITSELF) -> Path:
     with (folder / "src/sparse_backend/plugin.py").open("a") as plugin:
         plugin.write(f"\nimport sys, time\nBUILD = {folder.name!r}\n{change}\n")
     return folder
+
+
+def new_build(site: Site, change: str = ANNOUNCES_ITSELF) -> dict[str, str]:
+    """The setting that deploys such a copy."""
+    return {"sparse_backend_source": str(changed_plugin(site, change))}

@@ -25,7 +25,8 @@ class StandInHub(ThreadingHTTPServer):
     """`faults[name]` is what the next requests for a file, or for `revision` or `tree`, meet.
 
     A fault is an HTTP status, `cut` (half the bytes), `stall` (half, then a wait for `release`),
-    `flip` (one bit), `html`, `no-range`, or None for a sound answer.
+    `flip` (one bit), `html`, `no-range`, another hub's URL (a redirect, or the next page of a
+    listing), or None for a sound answer.
     """
 
     def __init__(self, address: str = "127.0.0.1") -> None:
@@ -35,6 +36,7 @@ class StandInHub(ThreadingHTTPServer):
         self.branches: dict[str, str] = {}
         self.faults: dict[str, list[int | str | None]] = defaultdict(list)
         self.transfers: list[Transfer] = []
+        self.authorizations: list[str | None] = []
         self.token: str | None = None
         self.stalled, self.release = threading.Event(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -70,6 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         hub, route = self.server, ROUTE.fullmatch(unquote(urlsplit(self.path).path))
+        hub.authorizations.append(self.headers["Authorization"])
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             return self._answer(401)
         if not route:
@@ -82,6 +85,10 @@ class _Handler(BaseHTTPRequestHandler):
         fault, files = faults.pop(0) if faults else None, hub.commits[commit]
         if isinstance(fault, int):
             return self._answer(fault)
+        if fault and fault.startswith("http"):
+            if route["verb"] == "tree":
+                return self._answer(200, b"[]", Link=f'<{fault}{self.path}>; rel="next"')
+            return self._answer(302, Location=fault + self.path)
         if route["verb"] == "resolve":
             return self._send_file(route["name"], files[route["name"]], fault)
         tree = [_tree_entry(name, data) for name, data in files.items()]
@@ -104,8 +111,12 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body[sent:])
         return None
 
-    def _answer(self, status: int, body: bytes = b"", length: int | None = None) -> None:
+    def _answer(
+        self, status: int, body: bytes = b"", length: int | None = None, **headers: str
+    ) -> None:
         self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.send_header("Content-Length", str(length or len(body)))
         if status == 429:
             self.send_header("Retry-After", "0")

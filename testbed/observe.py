@@ -12,11 +12,14 @@ from .container import Container
 from .site import Site
 
 
+def trust(container: Container) -> ssl.SSLContext:
+    return ssl.create_default_context(cadata=container.run("cat", "/etc/glmserve/tls.crt"))
+
+
 def http_client(container: Container) -> openai.DefaultHttpxClient:
     """A client without a key, which trusts only the gateway's certificate."""
-    trust = ssl.create_default_context(cadata=container.run("cat", "/etc/glmserve/tls.crt"))
     return openai.DefaultHttpxClient(
-        base_url=f"https://{container.address}:8000", verify=trust, trust_env=False
+        base_url=f"https://{container.address}:8000", verify=trust(container), trust_env=False
     )
 
 
@@ -46,6 +49,12 @@ def status(container: Container) -> dict[str, Any]:
     return json.loads(container.run("glmserve", "status"))
 
 
+def metric(container: Container, name: str) -> float:
+    """One of the deployment's own."""
+    line = container.run("grep", f"^glmserve_{name} ", "/run/glmserve/metrics.prom")
+    return float(line.split()[1])
+
+
 def server_pid(container: Container) -> str:
     return container.run("systemctl", "show", "--value", "--property=MainPID", "vllm")
 
@@ -56,7 +65,7 @@ def server_log(container: Container) -> str:
     return container.run("journalctl", "--output=cat", f"_SYSTEMD_INVOCATION_ID={run_id}")
 
 
-def wait_for(condition: Callable[[], object], seconds: float = 900, interval: float = 2) -> None:
+def wait_for(condition: Callable[[], object], seconds: float = 900, interval: float = 1) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
@@ -67,6 +76,6 @@ def wait_for(condition: Callable[[], object], seconds: float = 900, interval: fl
 def wait_until_serving(container: Container) -> None:
     def is_settled() -> bool:
         now = status(container)
-        return now["health"] == "serving" and now["deployment"]["outcome"] != "interrupted"
+        return now["health"] == "serving" and now["deployment"].get("outcome") != "interrupted"
 
     wait_for(is_settled)

@@ -1,4 +1,4 @@
-"""Filters that turn an inventory and a profile into a release's parts."""
+"""Filters that turn the Spec into a release's parts."""
 
 import base64
 import hashlib
@@ -8,14 +8,25 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..plugin_utils.spec.flags import checked_environment, checked_flags
-from ..plugin_utils.spec.gate import checked_gate
-from ..plugin_utils.spec.groups import agreeing_followers
-from ..plugin_utils.spec.serve_config import render
+from ..module_utils.common.records import short_hash
+from ..plugin_utils.spec.groups import require_agreement
+from ..plugin_utils.spec.release_parts import release_parts
 
 
-def serve_config(model: dict[str, Any], **options: Any) -> dict[str, dict[str, Any]]:
-    return render(model=model, **options)
+def agree_as_a_group(specs: list[dict[str, Any]]) -> bool:
+    """Refuse a group whose hosts' Specs differ where they must not."""
+    shared = [
+        {
+            "model": [spec["model"]["name"], spec["model"]["merge"]],
+            "plugin": short_hash(source_archive(spec["software"]["plugin_source"])),
+            "flags": spec["service"]["flags"],
+            "device": spec["layout"]["device"],
+            "port": spec["layout"]["group_port"],
+        }
+        for spec in specs
+    ]
+    require_agreement(specs[0]["layout"]["members"], shared)
+    return True
 
 
 def source_archive(project: str) -> str:
@@ -26,8 +37,6 @@ def source_archive(project: str) -> str:
         for path in sorted(root.glob("src/**/*"))
         if path.is_file() and not any(map(_is_litter, path.relative_to(root).parts))
     ]
-    if not sources or not (root / "pyproject.toml").is_file():
-        raise ValueError(f"{root} lacks pyproject.toml or src/. Check sparse_backend_source.")
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for path in [root / "pyproject.toml", *sources]:
@@ -50,11 +59,8 @@ def file_digest(path: str) -> str:
 class FilterModule:
     def filters(self) -> dict[str, Callable[..., Any]]:
         return {
-            "agreeing_followers": agreeing_followers,
-            "checked_environment": checked_environment,
-            "checked_flags": checked_flags,
-            "checked_gate": checked_gate,
+            "agree_as_a_group": agree_as_a_group,
             "file_digest": file_digest,
-            "serve_config": serve_config,
+            "release_parts": release_parts,
             "source_archive": source_archive,
         }

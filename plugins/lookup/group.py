@@ -6,7 +6,7 @@ short_description: Describe the group that a host serves its model with
 description:
   - Reads C(glmserve_group) and C(glmserve_group_address) from the inventory, and refuses a group
     that is inconsistent, or that the play holds only a part of.
-author: glmserve
+author: The glmserve project (!UNKNOWN)
 """
 
 EXAMPLES = r"""

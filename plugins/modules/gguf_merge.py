@@ -1,3 +1,4 @@
+#!/usr/bin/python
 """Merge a split GGUF model into one file."""
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ description:
   - After a crash or a full disk nothing broken stands under O(dest), and the next run resumes.
   - Keeps a receipt, C(.NAME.receipt), beside O(dest). A run that finds every size and
     modification time as the receipt has it reads no tensor data.
-author: glmserve
+author: The glmserve project (!UNKNOWN)
 options:
   src:
     description:

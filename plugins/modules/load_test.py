@@ -1,4 +1,7 @@
+#!/usr/bin/python
 """Measure the deployed endpoint at one prompt length and concurrency."""
+
+from __future__ import annotations
 
 DOCUMENTATION = """
 module: load_test
@@ -6,12 +9,21 @@ short_description: Run C(vllm bench serve) against the gateway, and keep the res
 description:
   - Results stay on the host by release, so that the next release can be shown beside this one.
   - A prompt length that the model cannot hold is skipped.
-author: glmserve
+author: The glmserve project (!UNKNOWN)
 options:
   context: {description: Tokens in each prompt., type: int, required: true}
   concurrency: {description: Simultaneous clients., type: int, required: true}
   output_tokens: {description: Tokens to generate for each request., type: int, required: true}
   requests_per_client: {description: Requests that each client sends., type: int, required: true}
+"""
+
+EXAMPLES = r"""
+- name: Measure eight clients with short prompts
+  glmserve.deploy.load_test:
+    context: 1024
+    concurrency: 8
+    output_tokens: 256
+    requests_per_client: 4
 """
 
 RETURN = """
@@ -32,10 +44,10 @@ from typing import Any
 from ..module_utils.agent import service
 from ..module_utils.agent.release import Release
 from ..module_utils.common import client, paths
+from ..module_utils.common.commands import run
 from ..module_utils.common.module import run_module
 from ..module_utils.common.records import read_record, write_record
 from ..module_utils.common.refusal import Refusal
-from ..module_utils.common.system import run
 
 RESULTS = paths.RECORDS / "benchmarks"
 SHAPE = ("context", "concurrency", "output_tokens")
@@ -114,6 +126,10 @@ def load_test(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     return {"skipped": not fits, "runs": runs[:1] + [each for each in runs[1:] if each["points"]]}
 
 
-if __name__ == "__main__":
+def main() -> None:
     count = {"type": "int", "required": True, "no_log": False}
     run_module(load_test, dict.fromkeys((*SHAPE, "requests_per_client"), count))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,7 @@
+#!/usr/bin/python
 """Build and install the vLLM plugin."""
+
+from __future__ import annotations
 
 DOCUMENTATION = """
 module: plugin_build
@@ -6,13 +9,20 @@ short_description: Build the plugin's wheel and install it in a folder of its ow
 description:
   - The folder goes on a release's PYTHONPATH, so releases with different plugins share one Python
     environment. The build uses that environment's setuptools, and no network.
-author: glmserve
+author: The glmserve project (!UNKNOWN)
 options:
   source:
     description: The project as a base64 tar archive, from the C(source_archive) filter.
     type: str
     required: true
   python_env: {description: The Python environment's folder., type: path, required: true}
+"""
+
+EXAMPLES = r"""
+- name: Build the plugin
+  glmserve.deploy.plugin_build:
+    source: "{{ 'files/sparse_backend' | glmserve.deploy.source_archive }}"
+    python_env: "{{ python_env_path }}"
 """
 
 RETURN = """
@@ -26,10 +36,10 @@ from pathlib import Path
 from typing import Any
 
 from ..module_utils.common import paths
-from ..module_utils.common.builds import build_once, is_built
+from ..module_utils.common.builds import ensure_built
+from ..module_utils.common.commands import run
 from ..module_utils.common.module import run_module
 from ..module_utils.common.records import short_hash
-from ..module_utils.common.system import run
 
 
 def build(source: str, python_env: Path, folder: Path) -> None:
@@ -47,13 +57,11 @@ def build(source: str, python_env: Path, folder: Path) -> None:
 def ensure(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     python_env = Path(options["python_env"])
     folder = paths.PLUGINS / short_hash([options["source"], python_env.name])
-    changed = not is_built(folder)
-    if changed and not check_mode:
-        build_once(folder, partial(build, options["source"], python_env))
+    changed = ensure_built(folder, partial(build, options["source"], python_env), check_mode)
     return {"changed": changed, "path": str(folder)}
 
 
-if __name__ == "__main__":
+def main() -> None:
     run_module(
         ensure,
         {
@@ -61,3 +69,7 @@ if __name__ == "__main__":
             "python_env": {"type": "path", "required": True},
         },
     )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,45 +1,75 @@
-"""Build the Python environment of a lock."""
+#!/usr/bin/python
+"""Build or repair an immutable Python environment from a hashed lock."""
 
-DOCUMENTATION = """
+from __future__ import annotations
+
+DOCUMENTATION = r"""
 module: python_env
-short_description: Build an immutable Python environment from a hashed lock
+short_description: Build or repair an immutable Python environment from a hashed lock
 description:
   - Installs uv from its own hashed lock, then the environment. Each lock, interpreter and wheel
-    gets a folder of its own, which is never changed.
-author: glmserve
+    gets a folder of its own, which is built again only if a file in it is gone or has changed.
+author: The glmserve project (!UNKNOWN)
 options:
-  lock: {description: The text of the hashed requirements., type: str, required: true}
-  uv_lock: {description: The text of uv's hashed requirement., type: str, required: true}
-  python:
-    description: The interpreter's path. By default the system's, or uv's 3.12 if that is too old.
+  spec:
+    description: The Spec, from M(glmserve.deploy.decide).
+    type: dict
+    required: true
+  lock:
+    description: The text of the hashed requirements.
     type: str
-  extra_packages:
-    description: Requirements to add to the lock, built from source where they have no wheel.
-    type: list
-    elements: str
-    default: []
+    required: true
+  uv_lock:
+    description: The text of uv's hashed requirement.
+    type: str
+    required: true
   wheel:
     description: A wheel on the host to install over the lock. Its path must follow its content.
     type: str
+  compilers:
+    description: Environment variables for packages that are built from source.
+    type: dict
+    default: {}
+  secrets:
+    description:
+      - C(python_env_extra_packages) and C(glmserve_download_environment).
+      - From the P(glmserve.deploy.secrets#lookup) lookup.
+    type: str
+    default: "{}"
 """
 
-RETURN = """
-path: {description: The environment's folder., type: str, returned: always}
+EXAMPLES = r"""
+- name: Build the environment
+  glmserve.deploy.python_env:
+    spec: "{{ glmserve_spec }}"
+    lock: "{{ lookup('ansible.builtin.file', 'requirements.txt') }}"
+    uv_lock: "{{ lookup('ansible.builtin.file', 'uv.txt') }}"
+"""
+
+RETURN = r"""
+path:
+  description: The environment's folder.
+  type: str
+  returned: success
 """
 
 import os
+import shutil
 import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-from ..module_utils.common import paths
-from ..module_utils.common.builds import build_once, is_built
-from ..module_utils.common.module import run_module
+from ..module_utils.common import apt, paths
+from ..module_utils.common.builds import damaged_files, ensure_built, is_built, set_aside
+from ..module_utils.common.commands import run
+from ..module_utils.common.module import SECRETS, SPEC, run_module
 from ..module_utils.common.records import short_hash
 from ..module_utils.common.refusal import Refusal
-from ..module_utils.common.system import run
+from ..module_utils.spec import Software, Spec
 
+PACKAGES = ("python3-venv", "python3-dev", "g++")  # for uv, and for the kernels' compilers
 SUPPORTED = ("3.11", "3.12", "3.13", "3.14")
 SYSTEM_PYTHON = "/usr/bin/python3"
 DOWNLOADED_PYTHON = "3.12"
@@ -62,11 +92,23 @@ def interpreter(chosen: str | None) -> tuple[str, str]:
     )
 
 
-def build(options: dict[str, Any], python: str, folder: Path) -> None:
-    os.environ.setdefault("UV_CACHE_DIR", str(paths.CACHE / "uv"))
-    # uv would put a Python that it downloads in root's home, which the service cannot read.
-    os.environ["UV_PYTHON_INSTALL_DIR"] = str(paths.BASE / "python")
-    os.environ["UV_PYTHON_PREFERENCE"] = "system" if python.startswith("/") else "only-managed"
+def uv_environment(software: Software, python: str, compilers: dict[str, Any]) -> dict[str, str]:
+    """The user's download environment wins over the first of these."""
+    defaults = {name: str(value) for name, value in compilers.items()}
+    defaults["UV_CACHE_DIR"] = str(paths.CACHE / "uv")
+    if software.wheel_folder:
+        # A URL, because pip and uv would split a path at its spaces and commas.
+        links = f"file://{quote(software.wheel_folder)}"
+        defaults |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": links}
+        defaults |= {"UV_OFFLINE": "1", "UV_FIND_LINKS": links}
+    return {name: value for name, value in defaults.items() if name not in os.environ} | {
+        # uv would put a Python that it downloads in root's home, which the service cannot read.
+        "UV_PYTHON_INSTALL_DIR": str(paths.BASE / "python"),
+        "UV_PYTHON_PREFERENCE": "system" if python.startswith("/") else "only-managed",
+    }
+
+
+def build(options: dict[str, Any], extras: list[str], python: str, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as name:
         scratch = Path(name)
         uv, lock = scratch / "bin/uv", scratch / "lock.txt"
@@ -74,38 +116,61 @@ def build(options: dict[str, Any], python: str, folder: Path) -> None:
         lock.write_text(options["lock"])
         run(SYSTEM_PYTHON, "-m", "venv", scratch)
         run(scratch / "bin/pip", "install", "--require-hashes", "-r", scratch / "uv.txt")
+        if was_overwritten(folder):
+            run(uv, "cache", "clean")
         run(uv, "venv", "--no-project", "--python", python, folder)
         install = (uv, "pip", "install", "--quiet", "--python", folder)
         run(*install, "--no-deps", "--require-hashes", "-r", lock)
-        if options["extra_packages"]:
-            # Packages such as flash-attn must compile against the environment's own PyTorch.
-            extras = options["extra_packages"]
-            run(*install, "--no-build-isolation", "--constraint", lock, "--", *extras)
+        if extras:
+            # In a file, since a URL may hold a token. Packages such as flash-attn must compile
+            # against the environment's own PyTorch.
+            (scratch / "extras.txt").write_text("\n".join(extras))
+            run(*install, "--no-build-isolation", "-c", lock, "-r", scratch / "extras.txt")
         if options["wheel"]:
             run(*install, "--no-deps", "--reinstall", options["wheel"])
         uv.rename(folder / "bin/uv")  # it builds the plugin
 
 
+def was_overwritten(folder: Path) -> bool:
+    """A file that was changed in place has changed in uv's cache too: they are hard links."""
+    former = set_aside(folder)
+    damaged = damaged_files(former) if is_built(former) else []
+    return any(path.is_file() and path.stat().st_nlink > 1 for path in damaged)
+
+
 def ensure(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    python, version = interpreter(options["python"])
+    software = Spec.from_record(options["spec"]).software
+    extras = options["secrets"].get("python_env_extra_packages", [])
+    python, version = interpreter(software.python)
     folder = paths.ENVS / short_hash(
-        [options["lock"], python, version, options["wheel"] or None, options["extra_packages"]]
+        [options["lock"], python, version, options["wheel"] or None, extras]
     )
-    changed = not is_built(folder)
-    if changed and not check_mode:
-        build_once(folder, partial(build, options, python))
-    return {"changed": changed, "path": str(folder)}
+    missing = apt.missing(*PACKAGES)
+    if not check_mode:
+        if missing and not software.wheel_folder:
+            apt.update()
+        if missing:
+            apt.install(*missing)
+        if not paths.SERVICE_HOME.exists():
+            paths.SERVICE_HOME.mkdir(0o700, parents=True)
+            shutil.chown(paths.SERVICE_HOME, "glmserve", "glmserve")
+    os.environ.update(uv_environment(software, python, options["compilers"]))
+    built = ensure_built(folder, partial(build, options, extras, python), check_mode)
+    return {"changed": built or bool(missing), "path": str(folder)}
+
+
+def main() -> None:
+    long_text = {"type": "str", "required": True, "no_log": True}  # no secret, but too long to log
+    options = {
+        "spec": SPEC,
+        "lock": long_text,
+        "uv_lock": long_text,
+        "wheel": {"type": "str"},
+        "compilers": {"type": "dict", "default": {}},
+        "secrets": SECRETS,
+    }
+    run_module(ensure, options)
 
 
 if __name__ == "__main__":
-    run_module(
-        ensure,
-        {
-            # No secrets, but too long for the journal.
-            "lock": {"required": True, "no_log": True},
-            "uv_lock": {"required": True, "no_log": True},
-            "python": {},
-            "extra_packages": {"type": "list", "elements": "str", "default": []},
-            "wheel": {},
-        },
-    )
+    main()

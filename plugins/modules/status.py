@@ -1,11 +1,14 @@
+#!/usr/bin/python
 """Report what a host serves."""
+
+from __future__ import annotations
 
 DOCUMENTATION = """
 module: status
 short_description: Report the release, model, health, GPU memory and endpoint
 description:
   - Changes nothing. C(glmserve status) on the host prints the same.
-author: glmserve
+author: The glmserve project (!UNKNOWN)
 options:
   require_idle:
     description:
@@ -18,6 +21,12 @@ options:
     default: false
 """
 
+EXAMPLES = r"""
+- name: Read the status
+  glmserve.deploy.status:
+  register: report
+"""
+
 RETURN = """
 status: {description: The report., type: dict, returned: unless O(require_idle)}
 """
@@ -28,9 +37,9 @@ from typing import Any
 from ..module_utils.agent import deployments, service
 from ..module_utils.agent.status import status
 from ..module_utils.common import paths
+from ..module_utils.common.commands import unit_property
 from ..module_utils.common.module import run_module
 from ..module_utils.common.refusal import Refusal
-from ..module_utils.common.system import unit_property
 
 
 def _serves_alone() -> bool:
@@ -57,6 +66,10 @@ def report(options: dict[str, Any], _check_mode: bool) -> dict[str, Any]:
     return {}
 
 
-if __name__ == "__main__":
+def main() -> None:
     switch = {"type": "bool", "default": False}
     run_module(report, {"require_idle": switch, "follower": switch})
+
+
+if __name__ == "__main__":
+    main()

@@ -25,6 +25,7 @@ ExecStartPost=/bin/bash -c 'until echo > /dev/tcp/127.0.0.1/8099; do sleep 0.2; 
 [Install]
 WantedBy=multi-user.target
 """
+PASSWORD = "marker0of0a0secret"
 NO_DEBIAN = "find /etc/apt/sources.list* -type f ! -name 'cuda-*' -delete"
 
 
@@ -45,10 +46,12 @@ def deploy(play, host):
     def run(*options, tasks=ROLES, fails=False, **variables):
         shell(host, NO_DEBIAN)
         variables |= {
-            "nvidia_driver_repository": "http://127.0.0.1:8099/",
+            "nvidia_driver_repository": f"http://user:{PASSWORD}@127.0.0.1:8099/",
             "glmserve_download_environment": {},
         }
-        return play(tasks, *options, container=host, variables=variables, fails=fails)
+        output = play(tasks, "-vvv", *options, container=host, variables=variables, fails=fails)
+        assert PASSWORD not in output + host.run("journalctl", "--all")
+        return output
 
     return run
 

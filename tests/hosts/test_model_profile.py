@@ -3,10 +3,8 @@ from pathlib import Path
 import pytest
 import yaml
 from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import Refusal
-from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.profile import (
-    serve_flags,
-    validate_profile,
-)
+from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.flags import serve_flags
+from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.profile import validate_profile
 
 SHIPPED = sorted((Path(__file__).parents[2] / "roles/model_store/profiles").iterdir())
 
@@ -64,10 +62,10 @@ def test_profiles_beside_the_inventory_win_and_stay_text(play, tmp_path):
     (tmp_path / "models/SmolLM2.yaml").write_bytes(
         b'\xef\xbb\xbfsource:\r\n  path: "/my {{ 1 + 1 }}"\r\n'
     )
-    read = {"include_role": {"name": "glmserve.deploy.model_store", "tasks_from": "profile"}}
+    read = {"include_role": {"name": "glmserve.deploy.spec"}}
     tasks = [
         {**read, "vars": {"glmserve_model": "smollm2"}},
-        {"debug": {"var": "model_store_profile.source.path"}},
+        {"debug": {"var": "glmserve_spec.model.source.path"}},
         {**read, "vars": {"glmserve_model": "glm5-q4"}},
     ]
     output = play({"tasks": tasks}, fails=True)

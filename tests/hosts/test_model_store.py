@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,9 @@ from ansible_collections.glmserve.deploy.plugins.module_utils.gguf.merge import 
 from ansible_collections.glmserve.deploy.plugins.module_utils.store import build as store_build
 from ansible_collections.glmserve.deploy.plugins.module_utils.store import hub as store_hub
 from ansible_collections.glmserve.deploy.plugins.module_utils.store.request import Request
-from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.profile import validate_profile
 
 from testbed.hub import StandInHub
+from testbed.specs import spec_for
 
 PROJECT = Path(__file__).parents[2]
 SHARD = "Q4/model-00002-of-00003.gguf"
@@ -26,6 +27,7 @@ GGUF = {
     "source": {"repository": "lab/tiny-GGUF", "files": "Q4/*.gguf"},
     "config_source": {"repository": "lab/tiny"},
 }
+UNNAMED_GGUF = GGUF | {"source": {"repository": "lab/tiny-GGUF", "files": "Q4/*"}}
 SAFETENSORS = {"source": {"repository": "lab/plain"}}
 
 
@@ -87,9 +89,13 @@ def store(tmp_path, hub, monkeypatch, plan_once):
     (tmp_path / "models/.state").mkdir(parents=True)
 
     def run(profile, merge=True, token=None, gpu_bytes=None, flags=None):
-        request = Request.from_profile(
-            tmp_path / "models", validate_profile(profile), flags or {}, merge, gpu_bytes=gpu_bytes
+        spec = spec_for(
+            profile,
+            model_store_path=str(tmp_path / "models"),
+            model_store_merge=merge,
+            vllm_service_flags=flags,
         )
+        request = Request(spec.model, spec.layout.ranks, spec.service.flags, gpu_bytes)
         record = request.current() or store_build.build(
             request, store_hub.Hub(hub.url, token), lambda message: None
         )
@@ -178,6 +184,7 @@ def test_a_new_chat_template_shares_the_merged_weights(store, hub):
         (GGUF, {"gpu_bytes": 2 * GIB}, "does not fit"),
         (SAFETENSORS, {"flags": {"tensor_parallel_size": "4"}}, "6 attention heads"),
         (SAFETENSORS, {"gpu_bytes": 6 * GIB, "flags": {"max-model-len": "1M"}}, "Set max-model"),
+        (UNNAMED_GGUF, {"flags": {"enable-lora": True}}, "does not work with `enable-lora"),
         ({"source": GGUF["source"]}, {}, "set config_source"),
         ({"source": {"repository": "lab/tiny-GGUF"}}, {}, r"It has: Q4/model-\*-of-00003.gguf, Q8"),
         ({"source": {"repository": "lab/tiny-GGUF", "files": "*/*"}}, {}, "more than one model"),
@@ -334,19 +341,41 @@ def test_a_hub_caches_links_are_followed_and_checked(store, own, whole):
         store(profile)
 
 
+@pytest.mark.parametrize("record", ["*/manifest.json", ".state/request-*", "*/.model.gguf.receipt"])
+def test_an_emptied_record_is_made_again(store, tmp_path, whole, record):
+    folder, _ = store(GGUF)
+    (path,) = (tmp_path / "models").glob(record)
+    path.write_text("")
+    os.utime(folder / "config.json")  # or nothing would look at the receipt
+    assert store(GGUF)[0] == folder
+    assert json.loads(path.read_text())
+    assert (folder / "model.gguf").read_bytes() == whole
+
+
+@pytest.mark.parametrize("reply", ["tree", "model-00001-of-00002.safetensors"])
+def test_the_token_goes_to_no_other_site_that_a_reply_names(store, hub, reply):
+    other = StandInHub()
+    other.commits, hub.token = hub.commits, "hf_secret"
+    hub.faults[reply] = [other.url]
+    store(SAFETENSORS, token="hf_secret")
+    other.close()
+    assert set(other.authorizations) == {None}
+    assert set(hub.authorizations) == {"Bearer hf_secret"}
+
+
 @pytest.fixture
 def arguments(tmp_path, hub):
     return {
-        "profile": validate_profile(SAFETENSORS),
-        "root": str(tmp_path / "models"),
+        "spec": asdict(spec_for(SAFETENSORS, model_store_path=str(tmp_path / "models"))),
         "python": sys.executable,
-        "endpoint": hub.url,
+        "secrets": json.dumps({"model_store_endpoint": hub.url}),
     }
 
 
 def test_the_task_stores_once_and_keeps_its_token_secret(play, hub, arguments, tmp_path):
     hub.token = "hf_secret"
-    task = {"glmserve.deploy.stored_model": {**arguments, "token": "{{ model_store_token }}"}}
+    secrets = "{{ lookup('glmserve.deploy.secrets', 'model_store_endpoint', 'model_store_token') }}"
+    task = {"glmserve.deploy.stored_model": {**arguments, "secrets": secrets}}
     tasks = [
         {**task, "check_mode": True, "register": "checked"},
         {**task, "register": "first"},
@@ -356,15 +385,19 @@ def test_the_task_stores_once_and_keeps_its_token_secret(play, hub, arguments, t
         {"import_role": {"name": "glmserve.deploy.model_store"}, "check_mode": True},
     ]
     variables = {"model_store_token": "hf_secret", "python_env_path": sys.prefix}
+    variables["model_store_endpoint"] = hub.url
     assert "hf_secret" not in play({"tasks": tasks}, "-vvvv", variables=variables)
     stored = [path for path in (tmp_path / "models").rglob("*") if path.is_file()]
     assert not any(b"hf_secret" in path.read_bytes() for path in stored)
 
 
 def test_the_task_goes_through_the_proxy_in_its_environment(play, hub, arguments):
-    mirror = {**arguments, "endpoint": "http://127.0.0.1:1"}  # only the proxy can answer for it
-    proxy = {"http_proxy": hub.url, "no_proxy": "", "NO_PROXY": ""}
-    play({"tasks": [{"glmserve.deploy.stored_model": mirror, "environment": proxy}]})
+    secrets = {
+        "model_store_endpoint": "http://127.0.0.1:1",  # only the proxy can answer for it
+        "glmserve_download_environment": {"http_proxy": hub.url, "no_proxy": "", "NO_PROXY": ""},
+    }
+    task = {**arguments, "secrets": json.dumps(secrets)}
+    play({"tasks": [{"glmserve.deploy.stored_model": task}]})
     assert weights_sent(hub)
 
 
@@ -374,7 +407,7 @@ class StalledDownload:
     NAME = "model-00001-of-00002.safetensors"
 
     def __init__(self, hub, arguments):
-        self.arguments, self.root = arguments, Path(arguments["root"])
+        self.arguments, self.root = arguments, Path(arguments["spec"]["model"]["store"])
         hub.faults[self.NAME] = [None, "stall"]
         self.session = self.start()
         assert hub.stalled.wait(120)
@@ -382,7 +415,7 @@ class StalledDownload:
         while not any(p.stat().st_size for p in self.root.glob(f"*/.{self.NAME}.download")):
             assert time.monotonic() < deadline
             time.sleep(0.05)
-        self.worker = json.loads((self.root / ".state/job.json").read_text())["pid"]
+        self.worker = json.loads((self.root / ".state/download.json").read_text())["pid"]
 
     def start(self, **changes):
         module = "ansible_collections.glmserve.deploy.plugins.modules.stored_model"
@@ -400,8 +433,8 @@ class StalledDownload:
         )
 
     def finish(self, session, **changes):
-        while "progress" in (result := json.loads(session.communicate()[0])):
-            session = self.start(**changes, follow=True)
+        while "follow" in (result := json.loads(session.communicate()[0])):
+            session = self.start(**changes, follow=result["follow"])
         return result
 
     def hang_up(self):
@@ -430,5 +463,6 @@ def test_a_download_gives_way_to_another_model(hub, arguments):
     download = StalledDownload(hub, arguments)
     download.hang_up()
     hub.publish("lab/other", safetensors_model())
-    other = {"profile": validate_profile({"source": {"repository": "lab/other"}})}
+    profile = {"source": {"repository": "lab/other"}}
+    other = {"spec": asdict(spec_for(profile, model_store_path=str(download.root)))}
     assert download.finish(download.start(**other), **other)["model"]["id"].startswith("other-")

@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,34 +13,33 @@ from ansible_collections.glmserve.deploy.plugins.module_utils.preflight import (
     probes,
     stages,
 )
-from ansible_collections.glmserve.deploy.plugins.module_utils.store.request import Request
 from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.misspellings import misspellings
 
 from testbed.machine import Machine
+from testbed.specs import spec_for
 
 SCRIPT = Path(__file__).parents[2] / "roles/preflight/files/gpu_probe.py"
 H200 = Path(__file__).with_name("h200")  # recorded on a real one, with driver 580.178.04
-PARAMS = {
-    "device": "gpu",
-    "driver": {"wanted": "", "install": True, "may_reboot": False},
-    "toolkits": ["13.1"],
-    "python": "python",
-    "script": "",
-    "user": "glmserve",
-    "environment": {},
-    "group_address": None,
-    "p2p": True,
-    "timeout": 60,
-}
 
 
-def report(machine, stage=stages.inspect_host, ranks=8, visible=None, ignore=(), **params):
-    source = params.pop("source", {"repository": "lab/GLM", "size_gib": 402})
-    serve = {"tensor-parallel-size": ranks, "pipeline-parallel-size": params.pop("stages", 1)}
-    model = Request(machine.root / "models", source, serve=serve)
-    deployment = checks.Deployment(model, visible, params.pop("hosts", 1))
-    findings = stage(machine, deployment, PARAMS | params)
-    return stages.report(findings, ignore)
+def inspect_gpus(machine, spec):
+    return stages.inspect_gpus(machine, spec, stages.Prober("python", "", {}))
+
+
+def report(machine, stage=stages.inspect_host, ranks=8, visible=None, ignore=(), **settings):
+    source = settings.pop("source", {"repository": "lab/GLM", "size_gib": 402})
+    serve = {"tensor-parallel-size": ranks, "pipeline-parallel-size": settings.pop("stages", 1)}
+    serve["data-parallel-size"] = settings.pop("replicas", None)
+    hosts, toolkits = settings.pop("hosts", 0), settings.pop("toolkits", ["13.1"])
+    spec = spec_for(
+        {"source": source, "serve": serve},
+        {"members": [{"name": f"h{n}", "address": f"10.0.0.{n}"} for n in range(hosts)], "rank": 0},
+        model_store_path=str(machine.root / "models"),
+        vllm_service_environment={} if visible is None else {"CUDA_VISIBLE_DEVICES": visible},
+        **settings,
+    )
+    spec = replace(spec, nvidia=replace(spec.nvidia, toolkits=toolkits))
+    return stages.report(stage(machine, spec), [*ignore, "group"])
 
 
 def found(text):
@@ -80,7 +80,7 @@ def test_another_system_is_refused_at_once(tmp_path):
 def test_a_host_without_gpus_serves_only_if_the_cpu_is_asked_for(tmp_path):
     machine = Machine.bare(tmp_path, gpus=0)
     assert "glmserve_device: cpu" in report(machine)
-    assert report(machine, device="cpu") == ""
+    assert report(machine, glmserve_device="cpu") == ""
 
 
 def test_gpus_that_the_driver_or_the_service_would_not_see(tmp_path, ready):
@@ -98,8 +98,8 @@ def test_a_gpu_reserved_for_a_virtual_machine(tmp_path):
 def test_libraries_upgraded_under_the_loaded_module(tmp_path):
     machine = Machine.bare(tmp_path).with_driver("580.65.06", installed="580.95.05")
     assert "needs a reboot: the loaded module is 580.65.06, but libcuda" in report(machine)
-    assert report(machine, driver=PARAMS["driver"] | {"may_reboot": True}) == ""
-    assert "The driver does not work" in report(machine, stages.inspect_gpus)
+    assert report(machine, nvidia_driver_reboot=True) == ""
+    assert "The driver does not work" in report(machine, inspect_gpus)
 
 
 def test_a_guest_that_lost_its_device_nodes(ready):
@@ -173,7 +173,7 @@ def test_probes_run_only_while_nothing_serves(ready, monkeypatch, state):
     calls = []
     monkeypatch.setattr(stages, "run_probes", lambda *call: calls.append(call) or {"steps": []})
     ready.answers["systemctl is-active vllm"] = state
-    assert report(ready, stages.inspect_gpus, p2p=False) == ""
+    assert report(ready, inspect_gpus, vllm_service_p2p=False) == ""
     devices = [f"cuda:{number}" for number in range(8)]
     expected = [] if state.startswith("activ") else [[*devices, "--timeout", "60", "--no-p2p"]]
     assert [call[3] for call in calls] == expected
@@ -181,7 +181,7 @@ def test_probes_run_only_while_nothing_serves(ready, monkeypatch, state):
 
 def test_missing_python_headers(ready):
     ready.path("/include/Python.h").unlink()
-    assert "Python.h is not in /include" in report(ready, stages.inspect_gpus, ignore=["probes"])
+    assert "Python.h is not in /include" in report(ready, inspect_gpus, ignore=["probes"])
 
 
 @pytest.mark.parametrize(
@@ -235,6 +235,10 @@ def test_real_probe_reports_are_explained(h200, recording, pattern):
 def test_pipeline_stages_need_gpus_of_their_own_here_or_on_other_hosts(ready):
     assert "asks for 16 GPUs here" in report(ready, stages=2)
     assert report(ready, stages=2, hosts=2) == report(ready, ranks=4, stages=2) == ""
+
+
+def test_each_data_parallel_replica_needs_gpus_of_its_own(ready):
+    assert "asks for 16 GPUs here" in report(ready, replicas=2)
 
 
 def run_script(*arguments, script=SCRIPT):

@@ -13,7 +13,10 @@ pytestmark = [pytest.mark.server, pytest.mark.slow]
 
 STAND_INS = """
 useradd --system glmserve
-mkdir -p /srv/env/bin /srv/model
+mkdir -p /srv/env/bin /srv/plugin /srv/model /var/cache/glmserve
+touch /srv/env/.complete /srv/plugin/.complete
+touch -d @0 /srv/model/weights
+echo '{"files": {"weights": {"stamp": [0, 0]}}}' > /srv/model/manifest.json
 ln -s /bin/true /srv/env/bin/python
 printf '#!/bin/sh\\necho "RuntimeError: reached vLLM with $CUDA_HOME"' > /srv/env/bin/vllm
 printf '#!/bin/sh\\necho "0, GPU-a, RTX, 3, 97887"' > /usr/bin/nvidia-smi
@@ -29,7 +32,6 @@ FACTS = {
     "cuda_toolkit_home": "/usr/local/cuda-13.1",
     "python_env_path": "/srv/env",
     "sparse_backend_path": "/srv/plugin",
-    "model_store_profile": "{{ lookup('glmserve.deploy.model_profile', glmserve_model) }}",
     "model_store_model": {
         "id": "a",
         "path": "/srv/model",
@@ -51,8 +53,9 @@ def host():
 def test_vllm_starts_only_once_the_service_can_open_every_gpu(host, tmp_path):
     site, playbook = Site(str(tmp_path)), tmp_path / "play.yml"
     site.inventory.write_text(yaml.safe_dump({"gpu": {"hosts": {"a": host.host_variables()}}}))
-    roles = ["glmserve.deploy.gateway", "glmserve.deploy.vllm_service"]
-    playbook.write_text(yaml.safe_dump([{"hosts": "gpu", "become": True, "roles": roles}]))
+    steps = [("vllm_service", "release"), ("gateway", "main"), ("vllm_service", "main")]
+    tasks = [{"import_role": {"name": f"glmserve.deploy.{r}", "tasks_from": t}} for r, t in steps]
+    playbook.write_text(yaml.safe_dump([{"hosts": "gpu", "become": True, "tasks": tasks}]))
 
     assert "cannot open /dev/nvidia0" in site.play(str(playbook), fails=True, **FACTS)
     host.run("chmod", "666", "/dev/nvidia0")

@@ -3,14 +3,15 @@ import json
 import pytest
 import yaml
 from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import Refusal
-from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.flags import (
+from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.environment import (
     checked_environment,
-    checked_flags,
 )
+from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.flags import checked_flags
 from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.gate import checked_gate
 from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.serve_config import render
 
 from testbed.container import PROJECT
+from testbed.specs import spec_for
 
 GLM = {"path": "/m", "format": "gguf", "architecture": "GlmMoeDsaForCausalLM", "has_mtp": True}
 LLAMA = {"path": "/m", "format": "safetensors", "architecture": "Llama", "has_mtp": False}
@@ -42,10 +43,9 @@ def test_an_unknown_device_is_not_taken_for_the_cpu():
 
 
 def test_overrides_win_mappings_merge_and_null_removes():
-    flags = rendered(
-        flags={"max-model-len": 1},
-        overrides={"max-model-len": 2, "speculative-config": None, "kernel-config": {"a": 1}},
-    )["flags"]
+    own = {"max-model-len": 2, "speculative-config": None, "kernel-config": {"a": 1}}
+    profile = {"source": {"path": "/m"}, "serve": {"max-model-len": 1}}
+    flags = rendered(flags=spec_for(profile, vllm_service_flags=own).service.flags)["flags"]
     assert flags["max-model-len"] == 2
     assert "speculative-config" not in flags
     assert flags["kernel-config"] == rendered()["flags"]["kernel-config"] | {"a": 1}
@@ -96,7 +96,7 @@ def test_a_variable_that_would_change_on_the_way_is_refused_by_name(variable):
     ],
 )
 def test_a_probe_that_would_check_less_than_it_says_is_refused(probe, problem):
-    with pytest.raises(Refusal, match=f"probe 1 \\(mine\\).*{problem}"):
+    with pytest.raises(Refusal, match=f"question 1 \\(mine\\).*{problem}"):
         checked_gate([{"name": "mine", **probe}])
 
 

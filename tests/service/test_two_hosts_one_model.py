@@ -84,6 +84,14 @@ def test_a_build_and_a_rollback_reach_both_hosts(site):
     assert answers_rightly(site, site.containers[0])
 
 
+def test_a_repair_on_the_follower_restarts_the_group(site):
+    before = pids(site)
+    site.containers[1].run("truncate", "--size=0", "/opt/glmserve/current/serve.yaml")
+    site.play()
+    assert not set(pids(site)) & set(before)
+    assert answers_rightly(site, site.containers[0])
+
+
 def test_a_build_that_a_follower_cannot_import_touches_neither_host(site):
     before = pids(site)
     build = builds.changed_plugin(site, ON_THE_FOLLOWER.format(builds.FAILS_TO_IMPORT))

@@ -5,9 +5,10 @@ import subprocess
 import pytest
 import yaml
 
+from testbed.builds import FAILS_TO_IMPORT, new_build
 from testbed.container import PROJECT
 from testbed.hub import StandInHub
-from testbed.observe import answers_rightly, api_key, server_log, status
+from testbed.observe import answers_rightly, api_key, server_log, server_pid, status
 from testbed.podman import bridge_address
 from testbed.site import OLDEST_ANSIBLE, Site
 
@@ -56,6 +57,12 @@ def test_the_model_key_and_release_are_kept_and_a_rollback_returns_to_it(release
     assert "model.gguf" in before[1]
     hub.transfers.clear()
 
+    # Until the new release is proved, the old process goes on serving, now behind the door.
+    pid = server_pid(host)
+    assert "not touched" in site.play(fails=True, **new_build(site, FAILS_TO_IMPORT))
+    assert answers_rightly(site, host) and server_pid(host) == pid
+    assert f"admit {old}" in host.run("systemctl", "cat", "vllm")
+
     site.play()
     now = status(host)
     assert (now["health"], now["previous_release"]) == ("serving", old)
@@ -66,6 +73,6 @@ def test_the_model_key_and_release_are_kept_and_a_rollback_returns_to_it(release
     after = status(host)
     assert (after["health"], after["loaded_release"]) == ("serving", old)
     assert after["previous_release"] == now["release"]
-    assert "TRITON_MLA_SPARSE" in server_log(host)
+    assert "TRITON_MLA_SPARSE" in server_log(host) and "passed its gate" in server_log(host)
     assert answers_rightly(site, host)
     assert kept() == before

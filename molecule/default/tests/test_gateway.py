@@ -38,7 +38,7 @@ def test_the_key_opens_only_inference_routes(host):
     client, headers = http_client(host), bearer(api_key(host))
     for path in ("/invocations", "/version", "/docs", "/v1/load_lora_adapter"):
         assert "gateway does not pass" in client.post(path, headers=headers).text
-    for path in ("/metrics", "/-/connections"):
+    for path in ("/metrics", "/-/revision"):
         assert client.get(path, headers=headers).status_code == 401
     assert client.get("/v1/models", headers={"x-api-key": api_key(host)}).status_code == 200
 

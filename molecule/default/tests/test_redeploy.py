@@ -1,3 +1,4 @@
+import http.client
 import json
 import os
 import signal
@@ -7,20 +8,21 @@ import openai
 import pytest
 
 from testbed import builds
+from testbed.builds import new_build
 from testbed.observe import (
     answers_rightly,
+    api_key,
+    metric,
     openai_client,
     server_log,
     server_pid,
     status,
+    trust,
+    wait_for,
     wait_until_serving,
 )
 
 AWKWARD = "two  words \"double\" 'single' %n 100% $HOME ${HOME} `id` \\n # é 😀\nnext line\\\n "
-
-
-def new_build(site, change=builds.ANNOUNCES_ITSELF):
-    return {"sparse_backend_source": str(builds.changed_plugin(site, change))}
 
 
 def wait_for_phase(play, phase):
@@ -52,8 +54,17 @@ def stream_until_refused(host, play):
     raise AssertionError("The gateway never closed.")
 
 
+def stalled_upload(host):
+    """A request that lacks its last byte."""
+    connection = http.client.HTTPSConnection(host.address, 8000, context=trust(host))
+    headers = {"x-api-key": api_key(host), "Content-Length": "15"}
+    connection.request("POST", "/v1/completions", b'{"prompt": "a"', headers)
+    return connection
+
+
 def test_a_new_build_is_served_and_streams_in_flight_complete(site, host):
-    """Also, to save two restarts: a second deployment is refused, and values arrive as typed."""
+    """Also, to save restarts: a second deployment is refused, values arrive as typed, and a
+    stalled upload neither holds the drain nor gets past the closed door."""
     old, build = status(host)["release"], builds.changed_plugin(site)
     site.configure(
         sparse_backend_source=str(build),
@@ -62,12 +73,16 @@ def test_a_new_build_is_served_and_streams_in_flight_complete(site, host):
     )
     play = site.start()
     wait_for_phase(play, "stage")
+    upload = stalled_upload(host)
     with ThreadPoolExecutor() as pool:
         streams = [pool.submit(stream_until_refused, host, play) for _ in range(2)]
         assert "Another deployment is running" in site.play(fails=True)
         for lengths, refusal in (stream.result() for stream in streams):
             assert set(lengths) == {200}
             assert (refusal.status_code, refusal.headers["Retry-After"]) == (503, "10")
+    wait_for_phase(play, "start")
+    upload.send(b"}")
+    assert upload.getresponse().status == 503
     output = play.communicate()[0]
     assert play.returncode == 0, output
     assert f"this is build {build.name}" in server_log(host)
@@ -82,11 +97,23 @@ def test_a_build_that_fails_to_import_never_touches_the_service(site, host):
     assert "a_module_that_is_missing" in output
     assert server_pid(host) == pid
 
+    # With the change taken back, the alert clears.
+    wait_for(lambda: metric(host, "last_deployment_success") == 0)
+    assert "changed=0" in site.play().splitlines()[-2]
+    wait_for(lambda: metric(host, "last_deployment_success") == 1)
+    assert server_pid(host) == pid
+
 
 @pytest.mark.slow
-def test_a_flag_that_vllm_lacks_never_touches_the_service(site, host):
+def test_flags_that_vllm_lacks_never_touch_the_service(site, host):
     pid = server_pid(host)
-    assert "max-modle-len" in site.play(fails=True, vllm_service_flags={"max-modle-len": 512})
+    flags = {"max-modle-len": 512, "enable-prefix-cachng": False}
+    output = site.play(fails=True, vllm_service_flags=flags)
+    assert "no flag max-modle-len. Did you mean max-model-len?" in output
+    assert "Did you mean enable-prefix-caching?" in output
+    output = site.play(fails=True, vllm_service_flags={"tool-call-parser": "glm74"})
+    assert "no tool-call-parser glm74. Did you mean glm4" in output
+    assert len(status(host)["deployment"]["message"].splitlines()) == 2
     assert server_pid(host) == pid
 
 
@@ -177,7 +204,7 @@ def test_an_interrupted_cut_over_returns_to_the_proved_release(site, host, blow)
     if blow == "power cut":
         host.power_cycle()
     else:
-        host.run("systemctl", "kill", "--signal=KILL", "glmserve-deploy")
+        host.run("systemctl", "kill", "--signal=KILL", "glmserve-deployment-*.scope")
     wait_until_serving(host)
     assert status(host)["loaded_release"] == status(host)["release"] == old
     assert answers_rightly(site, host)

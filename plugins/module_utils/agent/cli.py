@@ -8,9 +8,7 @@ import sys
 from ..common import paths
 from ..common.refusal import Refusal
 from ..nvidia import devices
-from . import follower, leader, service, startup, watchdog
-from .cutover import Deployment, deploy
-from .kernel_timing import KernelTiming
+from . import follower, leader, proof, service, startup, watchdog
 from .release import Release
 from .sandbox import sandboxed
 from .status import status
@@ -34,16 +32,14 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(action=_sandbox)
 
     # systemd runs the rest.
-    command = commands.add_parser("cut-over")
-    command.add_argument("release_id")
-    command.add_argument("job_id")
-    command.add_argument(
-        "--time-kernels", dest="kind", action="store_const", const=KernelTiming, default=Deployment
-    )
-    command.set_defaults(action=deploy)
-    command = commands.add_parser("before-start")
-    command.add_argument("release", type=Release)
-    command.set_defaults(action=startup.before_start)
+    for name, action in [
+        ("check-files", proof.check_files),
+        ("before-start", startup.before_start),
+        ("admit", proof.admit),
+    ]:
+        command = commands.add_parser(name)
+        command.add_argument("release", type=Release)
+        command.set_defaults(action=action)
     command = commands.add_parser("lead")
     command.add_argument("release", type=Release)
     command.add_argument("command", nargs=argparse.REMAINDER)
@@ -53,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("open-devices").set_defaults(action=devices.open_device_nodes)
     commands.add_parser("wait-until-ready").set_defaults(action=startup.wait_until_ready)
     commands.add_parser("watch").set_defaults(action=watchdog.watch)
+    commands.add_parser("return-to-proved").set_defaults(action=watchdog.return_to_proved)
     return parser
 
 

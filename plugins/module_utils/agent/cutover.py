@@ -1,46 +1,59 @@
-"""One deployment: stage, drain, stop, start, prove, then keep or roll back."""
+"""One deployment: stage, drain, stop, start, prove, then keep or roll back.
+
+Nothing here decides what clients get. The unit proves each start, and the door opens only to a
+process that passed, so a failure at any point can cost availability and nothing else.
+"""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
 
-from ..common import client, paths
-from ..common.records import read_record
-from ..common.refusal import Refusal
-from . import metrics, service
-from .deployments import Job
-from .gate import describe, run_gate
+from ..common import paths
+from ..common.jobs import Progress
+from ..common.records import Record, read_record
+from ..common.refusal import Refusal, explained
+from . import deployments, door, proof, service
+from .drain import drain
+from .integrity import require_intact
 from .leader import followers
 from .release import Release, prune, startable
 from .staging import stage
 
 
-class WrongAnswers(Refusal):
-    """The release runs, but did not pass its gate."""
+@dataclass
+class CutOver:
+    target: Release
+    restart: bool = False  # even if it is serving, because a follower's files were repaired
+    progress: Progress = field(init=False)
 
+    def launch(self) -> str:
+        return deployments.launch(self.target, self.work)
 
-class Deployment:
-    def __init__(self, job: Job, target: Release) -> None:
-        self.job = job
-        self.target = target
+    def work(self, progress: Progress) -> Record:
+        self.progress = progress
         self.proved = startable(paths.CURRENT)
         self.settings = read_record(paths.SETTINGS)
+        if not self.settings:
+            raise Refusal(f"{paths.SETTINGS} is gone. Run the site playbook.")
+        outcome, message = self._run()
+        return {"outcome": outcome, "message": message}
 
-    def run(self) -> tuple[str, str]:
-        """Return the outcome, and a message for the operator."""
+    def _run(self) -> tuple[str, str]:
         name = f"Release {self.target.id}"
-        if service.is_serving(self.target):
+        if service.is_serving(self.target) and not self.restart:
             return "unchanged", f"{name} is serving."
         try:
-            if self.target != self.proved:
-                self._stage()
+            self._stage()
         except Exception as error:
-            return "rejected", f"{name} failed in staging, so the service was not touched.\n{error}"
+            why = explained(error)
+            return "rejected", f"{name} failed in staging, so the service was not touched.\n{why}"
         try:
             self._switch_to(self.target)
         except Exception as error:
-            outcome, aftermath = self._recover(error)
-            return outcome, f"{name} failed. {error}\n{aftermath}"
-        self.job.enter("prune")
+            outcome, aftermath = self._recover()
+            return outcome, f"{name} failed. {explained(error)}\n{aftermath}"
+        self.progress.enter("prune")
         try:
             self._prune()
         except (Refusal, OSError) as error:
@@ -48,7 +61,10 @@ class Deployment:
         return "deployed", f"{name} passed its gate and is serving."
 
     def _stage(self) -> None:
-        self.job.enter("stage")
+        self.progress.enter("stage")
+        if self.target == self.proved:
+            require_intact(self.target)
+            return
         with ThreadPoolExecutor() as pool:
             others = [pool.submit(follower.ask, "stage") for follower in followers(self.target)]
             stage(self.target)
@@ -63,66 +79,54 @@ class Deployment:
             follower.ask("keep", spare=spare, previous=former.get(follower.name, follower.release))
 
     def _take_down(self, prefix: str = "") -> None:
-        service.close_gateway()
-        self.job.enter(f"{prefix}drain")
-        service.drain(self.settings["drain_timeout"])
-        self.job.enter(f"{prefix}stop")
+        door.close()
+        self.progress.enter(f"{prefix}drain")
+        drain(self.settings["drain_timeout"])
+        self.progress.enter(f"{prefix}stop")
         service.stop()
 
     def _switch_to(self, release: Release, prefix: str = "") -> None:
-        # After a boot the proved release may be halfway through a long load: let it finish.
-        if service.is_open_on(release):
-            service.close_gateway()
-        else:
+        # After a boot the release may be halfway through a long load: let it finish.
+        if self.restart or not service.runs_soundly(release):
             self._take_down(prefix)
             service.load_on_trial(release)
         began = time.time()
         try:
-            self.job.enter(f"{prefix}start")
-            service.start(release)
-            self.job.enter(f"{prefix}prove")
-            self._prove(release)
+            self.progress.enter(f"{prefix}start")
+            service.start(release, when_ready=lambda: self.progress.enter(f"{prefix}prove"))
+            self._require_proof(release)
         except Refusal as refusal:
             journal = service.journal_since(began)
-            raise type(refusal)(f"{refusal}\nFrom the journal:\n{journal}") from refusal
+            raise Refusal(f"{refusal}\nFrom the journal:\n{journal}") from refusal
         service.keep(release)
-        service.open_gateway()
+        door.reopen()
 
-    def _prove(self, release: Release) -> None:
-        results = run_gate(client.gateway(self.settings["gate_timeout"]), release.manifest["gate"])
-        passed = not any(result["problem"] for result in results)
-        metrics.note_gate(passed)
+    def _require_proof(self, release: Release) -> None:
+        start = proof.last_start()
         if release == self.target:
-            self.job.update(gate=results)
-        if not passed:
-            raise WrongAnswers(f"It did not pass the gate:\n{describe(results)}")
+            self.progress.update(gate=start.get("gate", []))
+        if start.get("release") != release.id or not door.is_proved():
+            raise Refusal(start.get("problem", "It ended before it had passed its gate."))
 
-    def _recover(self, error: Exception) -> tuple[str, str]:
-        if self.proved and self.proved != self.target:
-            try:
-                self._switch_to(self.proved, "roll back: ")
-            except Exception as second:
-                aftermath = self._give_up(second)
-                return "failed", f"Release {self.proved.id} failed too. {second}\n{aftermath}"
-            return "rolled_back", f"Release {self.proved.id} is back, and passed its gate."
-        return "failed", f"There is no other release to return to. {self._give_up(error)}"
+    def _recover(self) -> tuple[str, str]:
+        self.restart = False
+        if not self.proved or self.proved == self.target:
+            return "failed", f"There is no other release to return to. {self._give_up()}"
+        try:
+            self._switch_to(self.proved, "roll back: ")
+        except Exception as error:
+            why = explained(error)
+            return "failed", f"Release {self.proved.id} failed too. {why}\n{self._give_up()}"
+        return "rolled_back", f"Release {self.proved.id} is back, and passed its gate."
 
-    def _give_up(self, error: Exception) -> str:
-        if isinstance(error, WrongAnswers):
-            return "It stays loaded for inspection, and clients get 503."
-        if not self.proved:
-            service.stop()
-        service.end_trial()
-        service.open_gateway()
-        retrying = "systemd keeps trying to start the proved release. " if self.proved else ""
-        return f"{retrying}Clients get 503."
-
-
-def deploy(release_id: str, job_id: str, kind: type[Deployment] = Deployment) -> None:
-    target = Release(release_id)
-    job = Job(job_id, target)
-    try:
-        job.finish(*kind(job, target).run())
-    except Exception as error:
-        job.finish("failed", f"The deployment could not go on: {error}")
-        raise
+    def _give_up(self) -> str:
+        """Leave systemd with the proved release to try, and say how things stand."""
+        with suppress(Refusal, OSError):
+            if self.proved:
+                service.fall_back()
+            elif service.state() != "active":  # a first release that keeps crashing
+                service.stop()
+                service.end_trial()
+        with suppress(OSError):
+            door.reopen()
+        return service.situation()

@@ -8,10 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..common import paths
+from ..common.commands import unit_property
 from ..common.records import locked
 from ..common.refusal import Refusal
-from ..common.system import unit_property
-from . import service
+from . import command, service
+from .integrity import require_intact
 from .link import Link
 from .release import Release, make_current, prune, stored
 from .staging import stage
@@ -31,9 +32,12 @@ def obey() -> None:
         elif message["order"] == "keep":
             paths.PROVED_UNIT.unlink(missing_ok=True)  # from a time when the host served alone
             make_current(release)
+            command.link_to(release.agent)
             prune(message["spare"], keeping=Release(message["previous"]))
         elif release != Release.linked(paths.CURRENT):
             stage(release)
+        else:
+            require_intact(release)
     except (Refusal, OSError) as error:
         problem = str(error)
     with suppress(OSError):  # the leader may be gone

@@ -1,4 +1,4 @@
-"""The gate: a profile's prompts, and whether the answers are right."""
+"""The gate: a profile's questions, and whether the answers are right."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,7 @@ from typing import Any
 from ..common.client import Client, served_model
 from ..common.refusal import Refusal
 
-Probe = dict[str, Any]
+Question = dict[str, Any]
 CHAT = "/v1/chat/completions"
 
 
@@ -25,21 +25,21 @@ class Answer:
         self.tool_calls += message.get("tool_calls") or []
 
 
-def run_gate(client: Client, probes: list[Probe]) -> list[dict[str, str]]:
-    """Return each probe's name, its answer and its `problem`, which is empty if it passed."""
+def run_gate(client: Client, questions: list[Question]) -> list[dict[str, str]]:
+    """Return each question's name, its answer and its `problem`, which is empty if it passed."""
     model = served_model(client)["id"]
     results: list[dict[str, str]] = []
-    for probe in probes:
+    for question in questions:
         try:
-            with ThreadPoolExecutor(probe["concurrency"]) as pool:
-                copies = [probe] * probe["concurrency"]
+            with ThreadPoolExecutor(question["concurrency"]) as pool:
+                copies = [question] * question["concurrency"]
                 answers = list(pool.map(lambda copy: _ask(client, model, copy), copies))
         except Refusal as refusal:
-            # A server that has stopped answering would cost a time-out for every further probe.
-            return [*results, {"name": probe["name"], "answer": "", "problem": str(refusal)}]
-        worst = next((answer for answer in answers if _problem(probe, answer)), answers[0])
+            # A server that has stopped answering would cost a time-out for every further question.
+            return [*results, {"name": question["name"], "answer": "", "problem": str(refusal)}]
+        worst = next((answer for answer in answers if _problem(question, answer)), answers[0])
         results.append(
-            {"name": probe["name"], "answer": worst.text, "problem": _problem(probe, worst)}
+            {"name": question["name"], "answer": worst.text, "problem": _problem(question, worst)}
         )
     return results
 
@@ -51,33 +51,33 @@ def describe(results: list[dict[str, str]]) -> str:
     )
 
 
-def _problem(probe: Probe, answer: Answer) -> str:
-    if probe["contains"] and probe["contains"].casefold() not in answer.text.casefold():
-        return f"expected it to contain {probe['contains']!r}"
-    if probe["equals"] and answer.text != probe["equals"]:
-        return f"expected {probe['equals']!r}"
-    if probe["token_ids"] and answer.token_ids != probe["token_ids"]:
-        return f"expected the tokens {probe['token_ids']}, got {answer.token_ids}"
-    return "" if probe["token_ids"] or answer.text.strip() else "expected some text"
+def _problem(question: Question, answer: Answer) -> str:
+    if question["contains"] and question["contains"].casefold() not in answer.text.casefold():
+        return f"expected it to contain {question['contains']!r}"
+    if question["equals"] and answer.text != question["equals"]:
+        return f"expected {question['equals']!r}"
+    if question["token_ids"] and answer.token_ids != question["token_ids"]:
+        return f"expected the tokens {question['token_ids']}, got {answer.token_ids}"
+    return "" if question["token_ids"] or answer.text.strip() else "expected some text"
 
 
-def _ask(client: Client, model: str, probe: Probe) -> Answer:
-    text = probe["prompt"] or probe["chat"]
-    if filler := probe["filler"]:
+def _ask(client: Client, model: str, question: Question) -> Answer:
+    text = question["prompt"] or question["chat"]
+    if filler := question["filler"]:
         text = text.replace("{filler}", filler["text"] * filler["repeat"])
     body = {
         "model": model,
         "temperature": 0,
-        "max_tokens": probe["max_tokens"],
-        "stream": probe["stream"],
-        "return_token_ids": bool(probe["token_ids"]),
-        **probe["request"],
+        "max_tokens": question["max_tokens"],
+        "stream": question["stream"],
+        "return_token_ids": bool(question["token_ids"]),
+        **question["request"],
     }
-    if probe["prompt"]:
+    if question["prompt"]:
         return _complete(client, "/v1/completions", {**body, "prompt": text})
     body["messages"] = [{"role": "user", "content": text}]
-    if probe["tool"]:
-        return _tool_round_trip(client, body, probe["tool"])
+    if question["tool"]:
+        return _tool_round_trip(client, body, question["tool"])
     return _complete(client, CHAT, body)
 
 

@@ -1,9 +1,9 @@
 """The plugin's kernel benchmark, which needs the GPU memory that the service holds."""
 
+from ..common.commands import run
 from ..common.refusal import Refusal
-from ..common.system import run
 from . import service
-from .cutover import Deployment
+from .cutover import CutOver
 from .release import Release
 from .sandbox import sandboxed
 
@@ -18,15 +18,15 @@ def release_to_time() -> Release:
     return release
 
 
-class KernelTiming(Deployment):
+class KernelTiming(CutOver):
     """Stops the serving release, times its kernels, then starts and proves it again."""
 
-    def run(self) -> tuple[str, str]:
+    def _run(self) -> tuple[str, str]:
         try:
             self._take_down()
-            self.job.enter("time kernels")
+            self.progress.enter("time kernels")
             report = run(*sandboxed(self.target, *COMMAND, seconds=TIMEOUT), tail=200)
-            self.job.update(kernels={"report": report, "completed": True})
+            self.progress.update(kernels={"report": report, "completed": True})
         except Refusal as refusal:
-            self.job.update(kernels={"report": str(refusal), "completed": False})
-        return super().run()
+            self.progress.update(kernels={"report": str(refusal), "completed": False})
+        return super()._run()

@@ -6,44 +6,40 @@ from contextlib import suppress
 from typing import Any
 
 from ..common import paths
-from ..common.records import read_record, write_record
+from ..common.commands import unit_property
+from ..common.files import write_file
+from ..common.records import read_or_forget, write_record
 from ..common.refusal import Refusal
-from ..common.system import unit_property, write_file
-from . import deployments, service
+from . import deployments, door, service
 from .release import Release
 
 INTERVAL = 10
 
 
-def note_gate(passed: bool) -> None:
-    with suppress(OSError):  # a full disk is no reason to fail a release
-        write_record(paths.LAST_GATE, {"passed": passed, "time": time.time()})
-
-
 def note_stall() -> None:
-    write_record(paths.STALLS, {"count": read_record(paths.STALLS).get("count", 0) + 1})
+    write_record(paths.STALLS, {"count": read_or_forget(paths.STALLS).get("count", 0) + 1})
 
 
 def exposition() -> str:
-    gate, outcome = read_record(paths.LAST_GATE), deployments.last().get("outcome")
+    gate, outcome = read_or_forget(paths.LAST_GATE), deployments.JOB.last().get("outcome")
     labels = None
     if release := Release.linked(paths.CURRENT):
-        model = json.dumps(release.manifest["model"]["name"], ensure_ascii=False)
+        model = json.dumps(release.manifest.get("model", {}).get("name", ""), ensure_ascii=False)
         labels = f'{{release="{release.id}",model={model}}}'
     figures: list[tuple[str, Any, str]] = [
         (f"release_info{labels}", labels and 1, "The proved release."),
-        ("gateway_closed", paths.CLOSED.exists(), "Whether clients get 503 for a cut-over."),
-        ("deployment_running", deployments.is_running(), "Whether a deployment is running."),
+        ("gateway_closed", not door.is_open(), "Whether clients get 503."),
+        ("deployment_running", deployments.JOB.is_running(), "Whether a deployment is running."),
         (
             "last_deployment_success",
-            outcome and outcome in ("deployed", "unchanged"),
+            outcome and outcome in deployments.SUCCESSES,
             "Whether the last deployment ended with its release serving.",
         ),
         ("last_gate_success", gate.get("passed"), "Whether the last gate passed."),
         ("last_gate_timestamp_seconds", gate.get("time"), "When the last gate ended."),
         (
             "watchdog_restarts_total",
-            read_record(paths.STALLS).get("count", 0),
+            read_or_forget(paths.STALLS).get("count", 0),
             "Restarts of an engine that made no progress.",
         ),
         (

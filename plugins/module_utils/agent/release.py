@@ -5,14 +5,19 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ..common import paths
-from ..common.records import publish, read_record, short_hash
-from ..common.system import record_text, write_file, write_link
+from ..common.files import file_diffs, read_file, record_text, write_file, write_link
+from ..common.records import Record, publish, read_or_forget, short_hash
 
 # The unit names its release, whose id is a hash of the unit.
 ID_PLACEHOLDER = "@RELEASE@"
+FILES = ("manifest.json", "serve.yaml", "environment", "vllm.service")
+PROVED_MARK = ".proved"
+
+# Units of format 1 have no agent of their own, and lack the two steps that prove a start.
+CHECK_FILES = f"\n[Service]\nExecStartPre=+{paths.COMMAND} check-files {ID_PLACEHOLDER}\n"
+ADMIT = f"ExecStartPost=+{paths.COMMAND} admit {ID_PLACEHOLDER}\n"
 
 
 @dataclass(frozen=True)
@@ -28,12 +33,17 @@ class Release:
         return paths.RELEASES / self.id
 
     @property
-    def manifest(self) -> dict[str, Any]:
-        return read_record(self.path / "manifest.json")
+    def manifest(self) -> Record:
+        return read_or_forget(self.path / "manifest.json")
+
+    @property
+    def agent(self) -> Path | None:
+        return Path(agent) if (agent := self.manifest.get("agent")) else None
 
     @property
     def unit(self) -> str:
-        return (self.path / "vllm.service").read_text(encoding="utf-8")
+        steps = "" if self.agent else CHECK_FILES + ("" if self.leader else ADMIT)
+        return self._text("vllm.service") + steps.replace(ID_PLACEHOLDER, self.id)
 
     @property
     def leader(self) -> dict[str, str]:
@@ -43,29 +53,48 @@ class Release:
     @property
     def builds(self) -> set[Path]:
         """The folders that it may share with other releases."""
-        return {Path(self.manifest[name]) for name in ("python_env", "plugin")}
+        manifest = self.manifest
+        return {Path(manifest[key]) for key in ("python_env", "plugin", "agent") if key in manifest}
+
+    @property
+    def was_proved(self) -> bool:
+        """Format 1 kept no mark, so its releases get the benefit of the doubt."""
+        return (self.path / PROVED_MARK).exists() or bool(self.manifest and not self.agent)
+
+    def is_damaged(self) -> bool:
+        """The id is a hash of the files, so they can be checked against it."""
+        variables = re.findall(r'(\w+)="((?:[^"\\]|\\.)*)"\n', self._text("environment"), re.S)
+        environment = {name: re.sub(r"\\(.)", r"\1", value) for name, value in variables}
+        unit = self._text("vllm.service").replace(self.id, ID_PLACEHOLDER)
+        return compose(self.manifest, self._text("serve.yaml"), environment, unit)[0] != self
+
+    def differs_from(self, files: dict[str, str]) -> bool:
+        return bool(file_diffs({self.path / name: text for name, text in files.items()}))
 
     def write(self, files: dict[str, str]) -> None:
+        """Write a new release at one stroke, or repair one where it stands."""
         paths.RELEASES.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(dir=paths.RELEASES, prefix="."))
+        is_new = not self.path.exists()
+        folder = Path(tempfile.mkdtemp(dir=paths.RELEASES, prefix=".")) if is_new else self.path
         for name, text in files.items():
             # systemd reads the environment as root, and users may keep secrets in it.
-            write_file(scratch / name, text, 0o600 if name == "environment" else 0o644)
-        scratch.chmod(0o755)
-        publish(scratch, self.path)
+            write_file(folder / name, text, 0o600 if name == "environment" else 0o644)
+        if is_new:
+            folder.chmod(0o755)
+            publish(folder, self.path)
+
+    def _text(self, name: str) -> str:
+        return read_file(self.path / name) or ""
 
 
 def compose(
-    manifest: dict[str, Any], serve_yaml: str, environment: dict[str, str], unit: str
+    manifest: Record, serve_yaml: str, environment: dict[str, str], unit: str
 ) -> tuple[Release, dict[str, str]]:
     """Return the release with these parts, and its files by name."""
     release = Release(short_hash([manifest, serve_yaml, environment, unit]))
-    return release, {
-        "manifest.json": record_text(manifest),
-        "serve.yaml": serve_yaml,
-        "environment": environment_file(environment),
-        "vllm.service": unit.replace(ID_PLACEHOLDER, release.id),
-    }
+    unit = unit.replace(ID_PLACEHOLDER, release.id)
+    texts = (record_text(manifest), serve_yaml, environment_file(environment), unit)
+    return release, dict(zip(FILES, texts, strict=True))
 
 
 def environment_file(environment: dict[str, str]) -> str:
@@ -87,6 +116,7 @@ def startable(link: Path) -> Release | None:
 
 
 def make_current(release: Release) -> None:
+    write_file(release.path / PROVED_MARK, "")  # which also dates the folder
     current = Release.linked(paths.CURRENT)
     if current and current != release:
         write_link(paths.PREVIOUS, current.path)
@@ -94,15 +124,17 @@ def make_current(release: Release) -> None:
 
 
 def prune(spare: int, keeping: Release | None = None) -> None:
-    """Keep the current and previous releases and `spare` more. Models are never removed."""
-    linked = {Release.linked(paths.CURRENT), Release.linked(paths.PREVIOUS), keeping}
+    """Keep the current and previous releases, and `spare` more that were once proved."""
     releases = stored()
-    old = [release for release in releases if release not in linked][spare:]
-    needed = {build for release in releases if release not in old for build in release.builds}
-    unneeded = {build for release in old for build in release.builds} - needed
-    for build in unneeded:
-        _remove(build)
-        _remove(paths.SERVICE_HOME / "pycache" / build.relative_to("/"))
+    linked = {Release.linked(paths.CURRENT), Release.linked(paths.PREVIOUS), keeping}
+    kept = [each for each in releases if each in linked]
+    kept += [each for each in releases if each not in linked and each.was_proved][:spare]
+    old = [each for each in releases if each not in kept]
+    needed = {build for each in kept for build in each.builds} | {paths.COMMAND.resolve().parent}
+    if all(each.builds for each in kept):  # a damaged manifest no longer says what it needs
+        for build in {build for each in old for build in each.builds} - needed:
+            _remove(build)
+            _remove(paths.SERVICE_HOME / "pycache" / build.relative_to("/"))
     for release in old:
         _remove(release.path)
 

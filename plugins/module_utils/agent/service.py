@@ -1,12 +1,17 @@
-"""vllm.service, and the switch that closes the gateway in front of it."""
+"""vllm.service: what it runs, and stopping and starting it."""
 
 import re
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
-from ..common import client, paths
+from ..common import paths
+from ..common.commands import run, unit_property, wait_until
+from ..common.files import read_file, write_file
 from ..common.refusal import Refusal
-from ..common.system import run, unit_property, wait_until, write_file
+from . import command, door, proof
 from .release import Release, make_current, startable
 
 UNIT = "vllm.service"
@@ -16,19 +21,36 @@ def state() -> str:
     return unit_property(UNIT, "ActiveState")
 
 
+def running() -> Release | None:
+    """The release of the process that is there now, whatever unit systemd has been given since."""
+    with suppress(OSError):
+        return Release(Path("/proc", unit_property(UNIT, "MainPID"), "cwd").readlink().name)
+    return None
+
+
 def loaded() -> Release | None:
-    """The release whose unit systemd has. Units are only swapped while the service is stopped."""
+    """The release that is running, or else the one that systemd would start."""
     folder = unit_property(UNIT, "WorkingDirectory")
-    return Release(Path(folder).name) if folder else None
+    return running() or (Release(Path(folder).name) if folder else None)
 
 
-def is_open_on(release: Release) -> bool:
-    """Whether this release is the proved one, and clients are let through to it."""
-    return release == Release.linked(paths.CURRENT) == loaded() and not paths.CLOSED.exists()
+def runs_soundly(release: Release) -> bool:
+    """Whether it is loading or has passed its gate, on the files that are there now."""
+    if running() != release or not proof.runs_on_present_files(release):
+        return False
+    return "problem" not in proof.last_start() and (door.is_proved() or state() == "activating")
 
 
 def is_serving(release: Release) -> bool:
-    return is_open_on(release) and state() == "active"
+    """Whether clients reach it, and a reboot would bring it back."""
+    return (
+        door.is_open()
+        and runs_soundly(release)
+        and release == Release.linked(paths.CURRENT)
+        and read_file(paths.PROVED_UNIT) == release.unit
+        and not paths.TRIAL_UNIT.exists()
+        and unit_property(UNIT, "UnitFileState") == "enabled"
+    )
 
 
 def serving_release() -> Release:
@@ -43,28 +65,22 @@ def follows() -> bool:
     return bool((release := loaded() or Release.linked(paths.CURRENT)) and release.leader)
 
 
-def close_gateway() -> None:
-    write_file(paths.CLOSED, "")
-
-
-def open_gateway() -> None:
-    paths.CLOSED.unlink(missing_ok=True)
-
-
-def drain(seconds: float) -> None:
-    """Wait for the requests in nginx, which also sees those that vLLM has not yet scheduled."""
-    gateway = client.gateway()
-
-    def is_idle() -> bool:
-        busy = re.search(r"Writing: (\d+)", gateway.get("/-/connections") or "")
-        return not busy or int(busy[1]) <= 1  # this very request
-
-    wait_until(is_idle, seconds)
+def situation() -> str:
+    """What is running and what clients get, in a sentence."""
+    release = running()
+    if release and door.is_open():
+        return f"Release {release.id} is running, has passed its gate, and answers clients."
+    if state() == "activating" and (release := loaded()):
+        return f"systemd keeps trying release {release.id}. Clients get 503 until it passes."
+    if release:
+        return f"Release {release.id} stays loaded for inspection, and clients get 503."
+    return "Nothing is running, and clients get 503."
 
 
 def stop() -> None:
-    if loaded():
+    if state() not in ("inactive", "failed"):
         run("systemctl", "stop", UNIT)
+    proof.forget_start()
 
 
 def load_on_trial(release: Release) -> None:
@@ -77,19 +93,35 @@ def end_trial() -> None:
     run("systemctl", "daemon-reload")
 
 
-def start(release: Release) -> None:
-    """Return once vLLM is ready. The unit fails at once on a crash, and when its budget ends."""
+def fall_back() -> None:
+    """Have the proved release be the next to start, and start it if nothing is running."""
+    end_trial()
+    run("systemctl", "start", "--no-block", UNIT)
+
+
+def start(release: Release, when_ready: Callable[[], None] = lambda: None) -> None:
+    """Return once the unit has run its gate. It fails on a crash, or when its time is up."""
     began = time.monotonic()
-    try:
-        run("systemctl", "start", UNIT)
-    except Refusal as refusal:
-        budget = release.manifest["start_timeout"]
-        if time.monotonic() - began < budget:
-            raise Refusal("vLLM stopped before it was ready.") from refusal
-        raise Refusal(
-            f"vLLM was not ready within {budget} s. "
-            "If it was still loading, raise vllm_service_start_timeout."
-        ) from refusal
+
+    def is_ready() -> bool:
+        return "gate" in proof.last_start()
+
+    with ThreadPoolExecutor(1) as pool:
+        starting = pool.submit(run, "systemctl", "start", UNIT)
+        wait_until(lambda: starting.done() or is_ready(), float("inf"))
+        if is_ready():
+            when_ready()
+    if not starting.exception():
+        return
+    budget = release.manifest.get("start_timeout", float("inf"))
+    if problem := proof.last_start().get("problem"):
+        raise Refusal(problem)
+    if time.monotonic() - began < budget:
+        raise Refusal("vLLM stopped before it was ready.")
+    raise Refusal(
+        f"vLLM was not ready within {budget} s. "
+        "If it was still loading, raise vllm_service_start_timeout."
+    )
 
 
 def keep(release: Release) -> None:
@@ -98,6 +130,7 @@ def keep(release: Release) -> None:
     make_current(release)
     paths.TRIAL_UNIT.unlink(missing_ok=True)
     run("systemctl", "enable", UNIT)
+    command.link_to(release.agent)
 
 
 def journal_since(moment: float) -> str:

@@ -5,10 +5,10 @@ import socket
 from pathlib import Path
 
 from ..common import client
+from ..common.address_filter import FILTERED_ADDRESS, NO_ADDRESS_FILTER
+from ..common.commands import wait_until
 from ..common.refusal import Refusal
-from ..common.system import wait_until
 from ..nvidia import devices
-from ..preflight.network import FILTERED_ADDRESS, NO_ADDRESS_FILTER
 from .release import Release
 
 # An idle GPU is never quite empty, whatever share vLLM is told to take.

@@ -1,12 +1,14 @@
 """What a host is serving, and how it is doing."""
 
+from contextlib import suppress
 from typing import Any
 
 from ..common import client, paths
-from ..common.records import read_record
+from ..common.records import read_or_forget
 from ..common.refusal import Refusal
 from ..nvidia import devices
-from . import deployments, service
+from . import door, proof, service
+from .deployments import JOB
 from .release import Release, stored
 
 
@@ -14,9 +16,12 @@ def status() -> dict[str, Any]:
     current, previous = Release.linked(paths.CURRENT), Release.linked(paths.PREVIOUS)
     loaded = service.loaded()
     manifest = release.manifest if (release := loaded or current) else {}
+    answers = _clients_get_answers()
     return {
-        "health": _health(),
-        "endpoint": None if manifest.get("leader") else read_record(paths.ENDPOINT).get("url"),
+        "health": _health(answers),
+        "clients_get_answers": answers,
+        "problem": proof.last_start().get("problem"),
+        "endpoint": None if manifest.get("leader") else read_or_forget(paths.ENDPOINT).get("url"),
         "leader": manifest.get("leader"),
         "followers": manifest.get("followers", []),
         "release": current and current.id,
@@ -25,22 +30,31 @@ def status() -> dict[str, Any]:
         "stored_releases": [release.id for release in stored()],
         "model": manifest.get("model"),
         "gpus": _gpus() if manifest.get("gpus") else [],
-        "deployment": deployments.last(),
+        "deployment": JOB.last(),
     }
 
 
-def _health() -> str:
-    if deployments.is_running():
+def _clients_get_answers() -> bool:
+    """Found by asking as a client does."""
+    with suppress(Refusal):
+        return client.gateway().get("/health") is not None
+    return False
+
+
+def _health(answers: bool) -> str:
+    if JOB.is_running():
         return "deploying"
+    if answers:
+        return "serving"
     if service.follows():
         return "following" if service.state() == "active" else "waiting for its leader"
-    if not service.loaded():
+    if not service.loaded() and not paths.CURRENT.exists():
         return "not deployed"
-    if paths.CLOSED.exists():
+    if (state := service.state()) in ("active", "activating") and "problem" in proof.last_start():
         return "closed"
-    if (state := service.state()) != "active":
+    if state != "active":
         return "starting" if state == "activating" else "stopped"
-    return "serving" if client.gateway().get("/health") is not None else "not answering"
+    return "not answering" if door.is_open() else "closed"
 
 
 def _gpus() -> list[dict[str, Any]]:

@@ -5,10 +5,11 @@ import time
 from contextlib import suppress
 
 from ..common import client, paths
-from ..common.records import read_record
-from ..common.refusal import Refusal
-from ..common.system import run
+from ..common.commands import run
+from ..common.records import read_or_forget
+from ..common.refusal import Refusal, explained
 from . import deployments, metrics, service
+from .cutover import CutOver
 from .release import Release, startable
 
 # The cache's use is what moves during a long prefill, when no token has come out yet.
@@ -55,25 +56,41 @@ def is_stalled(timeout: float) -> bool:
 def _is_watched() -> bool:
     """A start has its own time-out, a deployment its own gate, and a follower its leader."""
     return service.state() == "active" and not (
-        deployments.is_running() or _orphaned() or service.follows()
+        deployments.JOB.is_running() or _orphaned() or service.follows()
     )
 
 
 def _orphaned() -> Release | None:
     """The release to return to, if a reboot or a kill ended the last deployment."""
-    return startable(paths.CURRENT) if deployments.last().get("outcome") == "interrupted" else None
+    return (
+        startable(paths.CURRENT) if deployments.JOB.last().get("outcome") == "interrupted" else None
+    )
+
+
+def return_to_proved() -> None:
+    if proved := _orphaned():
+        print(f"A deployment was interrupted. Returning to release {proved.id}.", flush=True)
+        CutOver(proved).launch()
 
 
 def watch() -> None:
     threading.Thread(target=metrics.publish_forever, daemon=True).start()
     while True:
-        timeout = read_record(paths.SETTINGS)["stall_timeout"]
-        if proved := _orphaned():
-            print(f"A deployment was interrupted. Returning to release {proved.id}.", flush=True)
-            deployments.launch(proved)
-        elif not _is_watched():
-            time.sleep(5)
-        elif is_stalled(timeout):
-            print(f"The engine has made no progress for {timeout} s. Restarting it.", flush=True)
-            run("systemctl", "try-restart", "--no-block", service.UNIT)
-            metrics.note_stall()
+        try:
+            _watch_a_while()
+        except (Refusal, OSError) as error:
+            print(explained(error), flush=True)
+            time.sleep(30)
+
+
+def _watch_a_while() -> None:
+    if _orphaned():
+        print(run(paths.COMMAND, "return-to-proved"), end="", flush=True)  # no fork beside a thread
+    elif not _is_watched():
+        time.sleep(5)
+    elif not (timeout := read_or_forget(paths.SETTINGS).get("stall_timeout")):
+        raise Refusal(f"{paths.SETTINGS} is gone or damaged. Run the site playbook.")
+    elif is_stalled(timeout):
+        print(f"The engine has made no progress for {timeout} s. Restarting it.", flush=True)
+        run("systemctl", "try-restart", "--no-block", service.UNIT)
+        metrics.note_stall()

@@ -8,12 +8,13 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from . import paths
+from .files import read_file
 from .records import read_record
 from .refusal import Refusal
-from .system import read_file
 
 
 @dataclass(frozen=True)
@@ -46,18 +47,22 @@ class Client:
 
 
 class _SocketConnection(http.client.HTTPConnection):
+    def __init__(self, path: Path, timeout: float) -> None:
+        super().__init__("localhost", timeout=timeout)
+        self._path = path
+
     def connect(self) -> None:
         self.sock = socket.socket(socket.AF_UNIX)
         self.sock.settimeout(self.timeout)
-        self.sock.connect(str(paths.SOCKET))
+        self.sock.connect(str(self._path))
 
 
-def engine(timeout: float = 10) -> Client:
-    return Client(partial(_SocketConnection, "localhost", timeout=timeout))
+def engine(timeout: float = 10, path: Path | None = None) -> Client:
+    return Client(partial(_SocketConnection, path or paths.SOCKET, timeout))
 
 
 def gateway(timeout: float = 10) -> Client:
-    """The real endpoint, under the one key that passes while it is closed to clients."""
+    """The real endpoint, under the host's own key."""
     endpoint = read_record(paths.ENDPOINT)
     if not endpoint:
         raise Refusal("This host has no gateway. Run the site playbook.")

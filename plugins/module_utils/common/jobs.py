@@ -1,96 +1,171 @@
-"""Runs the store's one long job apart from the SSH session that asked for it."""
+"""Long work that outlives the SSH session which asked for it, and the record of its progress.
+
+The worker holds a lock for as long as it lives. Its record has the `key` that names what was asked,
+its `phases`, a line of `progress`, and at the end an `outcome` and a `message`.
+"""
 
 from __future__ import annotations
 
 import fcntl
 import os
 import signal
+import syslog
 import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from .records import Record, descriptor, read_record, write_record
-from .refusal import Refusal
+from .commands import run, wait_until
+from .records import Record, descriptor, is_full, read_or_forget, write_record
+from .refusal import Refusal, explained
 
-POLL_SECONDS = 0.1
+FOLLOW_SECONDS = 15
+MANAGER = "org.freedesktop.systemd1"
 
-Report = Callable[[str], None]
+
+class Progress:
+    """The worker's view of its record."""
+
+    def __init__(self, job: Job, **fields: Any) -> None:
+        self.job = job
+        self.record: Record = {"started": time.time(), "phases": [], "outcome": None, **fields}
+
+    def enter(self, phase: str) -> None:
+        syslog.syslog(f"glmserve {self.job.name}: {phase}")
+        self.update(phases=[*self.record["phases"], {"name": phase, "started": time.time()}])
+
+    def report(self, progress: str) -> None:
+        self.update(progress=progress)
+
+    def update(self, **fields: Any) -> None:
+        self.record.update(fields)
+        for path in self.job.record_paths:
+            with suppress(OSError):  # a full disk must not stop a rollback half way
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write_record(path, self.record)
 
 
+@dataclass(frozen=True)
 class Job:
-    """The worker holds a lock for as long as it lives, and keeps its status in a file."""
+    name: str
+    folder: Path
+    archive: Path | None = None  # for a copy of the record, if a reboot empties `folder`
 
-    def __init__(self, folder: Path, key: str) -> None:
-        self.lock, self.status, self.key = folder / "job.lock", folder / "job.json", key
+    @property
+    def record_paths(self) -> list[Path]:
+        return [folder / f"{self.name}.json" for folder in (self.folder, self.archive) if folder]
 
-    def start(self, work: Callable[[Report], Record]) -> None:
-        """Join this job if it is running already. A job for another request gives way."""
-        with descriptor(self.lock, os.O_RDWR | os.O_CREAT) as lock:
-            while not _try_lock(lock):
-                status = read_record(self.status)
-                if status.get("key") == self.key and "progress" in status:
-                    return
-                if "pid" in status:
-                    with suppress(ProcessLookupError):
-                        os.kill(status["pid"], signal.SIGTERM)
-                time.sleep(POLL_SECONDS)
-            write_record(self.status, {"key": self.key, "progress": "Starting"})
-            if not os.fork():  # the child inherits the lock
+    @property
+    def _lock(self) -> Path:
+        return self.folder / f"{self.name}.lock"
+
+    def is_running(self) -> bool:
+        if not self._lock.exists():
+            return False
+        with descriptor(self._lock) as lock:
+            return not _try_lock(lock, fcntl.LOCK_SH)
+
+    def start(self, key: str, work: Callable[[Progress], Record], **fields: Any) -> bool:
+        """Start `work`, which returns the record's last fields. False if the job is running."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with descriptor(self._lock, os.O_RDWR | os.O_CREAT) as lock:
+            # One who only asks whether the job is running holds the lock for a moment too.
+            if not wait_until(lambda: _try_lock(lock, fcntl.LOCK_EX), 1, interval=0.02):
+                return False
+            progress = Progress(self, key=key, **fields)
+            write_record(self.record_paths[0], progress.record)
+            if not (worker := os.fork()):  # which inherits the lock
                 try:
-                    self._work(work)
+                    _detach()
+                    _work(progress, work)
                 finally:
                     os._exit(0)
+        _move_to_own_scope(f"glmserve-{self.name}-{worker}.scope", worker)
+        return True
 
-    def wait(self, seconds: float) -> Record:
-        """The job's `result`, or its `progress` if it is still running after `seconds`."""
-        deadline = time.monotonic() + seconds
-        while (running := self._running()) and time.monotonic() < deadline:
-            time.sleep(POLL_SECONDS)
-        status = read_record(self.status)
-        if status.get("key") != self.key:
-            raise Refusal("Another run asked this host for a different model. Run one at a time.")
-        if "error" in status:
-            raise Refusal(status["error"])
-        if not running and "result" not in status:
-            raise Refusal(
-                f"The store's worker was killed, or ran out of disk, at: {status['progress']}. "
-                "The next run resumes."
-            )
-        return status
+    def stop(self) -> None:
+        if (worker := self.last().get("pid")) and self.is_running():
+            with suppress(ProcessLookupError):
+                os.kill(worker, signal.SIGTERM)
 
-    def _running(self) -> bool:
-        with descriptor(self.lock, os.O_RDWR) as lock:
-            return not _try_lock(lock)
+    def last(self) -> Record:
+        """The latest record, with its `phase`, and `seconds` for itself and each phase."""
+        running = self.is_running()  # asked first: a worker writes its outcome before it exits
+        record = next(filter(None, map(read_or_forget, self.record_paths)), {})
+        if "started" not in record:
+            return {}
+        end = record.get("finished", time.time())
+        record.update(seconds=round(end - record["started"], 1), phase="begin")
+        phases = record["phases"]
+        for number, phase in enumerate(phases, 1):
+            following = phases[number]["started"] if number < len(phases) else end
+            phase["seconds"] = round(following - phase["started"], 1)
+            record["phase"] = phase["name"]
+        if not record["outcome"] and not running:
+            cause = f"{self.folder} is full" if is_full(self.folder) else "it was killed"
+            reached = record.get("progress", record["phase"])
+            message = f"The {self.name} stopped on the host, because {cause}, at: {reached}."
+            record.update(outcome="interrupted", message=message)
+        return record
 
-    def _work(self, work: Callable[[Report], Record]) -> None:
-        os.setsid()
-        os.chdir("/")
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        with descriptor(Path(os.devnull), os.O_RDWR) as nothing:
-            for stream in (0, 1, 2):
-                os.dup2(nothing, stream)
+    def follow(self, key: str, phase: str | None) -> Record:
+        """The record, as soon as the job leaves `phase` or ends, or else after a while."""
 
-        def report(message: str) -> None:
-            write_record(self.status, {"key": self.key, "pid": os.getpid(), "progress": message})
+        def has_moved() -> bool:
+            record = self.last()
+            if record.get("outcome"):
+                return not self.is_running() or record["key"] != key
+            return record.get("key") != key or record["phase"] != (phase or "begin")
 
-        outcome: Record
-        try:
-            report("Starting")
-            outcome = {"result": work(report)}
-        except Refusal as error:
-            outcome = {"error": str(error)}
-        except OSError as error:
-            outcome = {"error": f"Storing the model stopped: {error}. The next run resumes."}
-        except Exception:
-            outcome = {"error": traceback.format_exc()}
-        write_record(self.status, {"key": self.key, **outcome})
+        wait_until(has_moved, FOLLOW_SECONDS)
+        if (record := self.last()).get("key") != key:
+            raise Refusal(f"Another {self.name} has taken this one's place. Run one at a time.")
+        return record
 
 
-def _try_lock(lock: int) -> bool:
+def unfinished(record: Record) -> Record:
+    """What a module returns to have its action plugin show the progress, and ask again."""
+    text = record.get("progress") or f"{record['phase']} ({record['seconds']:.0f} s)"
+    return {"progress": text, "follow": {"key": record["key"], "phase": record["phase"]}}
+
+
+def _work(progress: Progress, work: Callable[[Progress], Record]) -> None:
+    progress.update(pid=os.getpid())
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        ending = work(progress)
+    except (Refusal, OSError) as error:
+        ending = {"outcome": "failed", "message": explained(error)}
+    except Exception:
+        ending = {"outcome": "failed", "message": explained(traceback.format_exc())}
+    progress.update(**ending, finished=time.time())
+    syslog.syslog(f"glmserve {progress.job.name}: {ending['outcome']}")
+
+
+def _detach() -> None:
+    os.setsid()
+    os.chdir("/")
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    with descriptor(Path(os.devnull), os.O_RDWR) as nothing:
+        for stream in (0, 1, 2):
+            os.dup2(nothing, stream)
+
+
+def _move_to_own_scope(scope: str, worker: int) -> None:
+    """systemd may end a login session or a service with every process that began in it."""
+    with suppress(Refusal):  # as when the worker has ended already
+        run(
+            *("busctl", "--allow-interactive-authorization=no", "call", MANAGER),
+            *("/org/freedesktop/systemd1", f"{MANAGER}.Manager", "StartTransientUnit"),
+            *("ssa(sv)a(sa(sv))", scope, "fail", "1", "PIDs", "au", "1", str(worker), "0"),
+        )
+
+
+def _try_lock(lock: int, kind: int) -> bool:
+    try:
+        fcntl.flock(lock, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

@@ -22,17 +22,29 @@ HASH_THREADS = 8
 Record = Dict[str, Any]  # noqa: UP006 (preflight must start on an old Python, to refuse its host)
 
 
+class DamagedRecord(Refusal):
+    """The file is there, and holds no record."""
+
+
 def read_record(path: Path) -> Record:
     """The record at `path`, or an empty one if there is none."""
     try:
-        record: Record = json.loads(path.read_bytes())
+        record = dict(json.loads(path.read_bytes()))
     except FileNotFoundError:
         return {}
-    except ValueError as error:
-        raise Refusal(f"{path} is damaged ({error}). Remove it and run again.") from error
+    except (ValueError, TypeError) as error:
+        raise DamagedRecord(f"{path} is damaged ({error}). Remove it and run again.") from error
     if record.pop("format", FORMAT) > FORMAT:
         raise Refusal(f"{path} was written by a newer release of glmserve. Use that release.")
     return record
+
+
+def read_or_forget(path: Path) -> Record:
+    """For a record that can be made again: a damaged one counts as none."""
+    try:
+        return read_record(path)
+    except DamagedRecord:
+        return {}
 
 
 def write_record(path: Path, record: Record) -> None:
@@ -109,6 +121,10 @@ def hash_changed_files(paths: Iterable[Path], ledger: Record) -> None:
 
 def short_hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def is_full(folder: Path) -> bool:
+    return folder.exists() and shutil.disk_usage(folder).free < BLOCK_BYTES
 
 
 def require_space(folder: Path, needed: int, purpose: str) -> None:

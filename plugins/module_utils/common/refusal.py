@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -10,6 +11,14 @@ GIB = 1 << 30
 
 class Refusal(Exception):
     """The job cannot be done as asked. The message names the cause and the remedy."""
+
+
+def explained(error: object) -> str:
+    """An error as the operator gets it: with a remedy for a full disk, and no URL's password."""
+    text = re.sub(r"(?<=://)[^/\s]+@", "", str(error))
+    if "No space left on device" in text:
+        return f"{text}\nA disk on the host is full: see `df -h`. Free some space, and run again."
+    return text
 
 
 def gib(size: float) -> str:

@@ -5,8 +5,8 @@ import secrets
 from pathlib import Path
 
 from ..common import paths
+from ..common.files import read_file
 from ..common.refusal import Refusal
-from ..common.system import read_file
 
 API_KEY = paths.ETC / "api_key"
 METRICS_KEY = paths.ETC / "metrics_key"
@@ -14,11 +14,16 @@ NGINX_MAP = paths.ETC / "nginx-keys.conf"
 KEY_FORM = r"[A-Za-z0-9._~+/=-]{16,256}"
 
 
-def key_files(given: list[str], rotate: bool) -> dict[Path, str]:
-    """The generated keys' files, and nginx's map from each key to its caller."""
+def check(given: list[str], rotate: bool) -> None:
     if given and rotate:
         raise Refusal("gateway_rotate_key is for the generated key. Edit gateway_api_keys instead.")
-    generated = {"gate": paths.GATE_KEY, "metrics": METRICS_KEY}
+    for at, key in enumerate(given):
+        _map_line(key, "client", f"gateway_api_keys[{at}]")
+
+
+def key_files(given: list[str], rotate: bool) -> dict[Path, str]:
+    """The generated keys' files, and nginx's map from each key to its caller."""
+    generated = {"host": paths.GATE_KEY, "metrics": METRICS_KEY}
     if not given:
         generated["client"] = API_KEY
     files = {

@@ -6,12 +6,14 @@ import tempfile
 from pathlib import Path
 
 from ..common import paths
+from ..common.commands import run
+from ..common.files import read_file
 from ..common.records import short_hash
 from ..common.refusal import Refusal
-from ..common.system import read_file, run
 
 CERTIFICATE = paths.ETC / "tls.crt"
 KEY = paths.ETC / "tls.key"
+VARIABLES = ("gateway_tls_certificate", "gateway_tls_key")
 
 
 def directives(certificate: Path, key: Path, certificate_text: str) -> str:
@@ -22,10 +24,19 @@ def directives(certificate: Path, key: Path, certificate_text: str) -> str:
     )
 
 
+def path_problems(certificate: str, key: str) -> list[str]:
+    if bool(certificate) != bool(key):
+        return ["Set both gateway_tls_certificate and gateway_tls_key, or neither."]
+    # The value is not shown, since people paste the key itself here.
+    return [
+        f'{variable} must be an absolute path on the host, without ", $ or \\.'
+        for variable, path in zip(VARIABLES, (certificate, key), strict=True)
+        if path and not re.fullmatch(r'/[^"$\\\x00-\x1f]+', path)
+    ]
+
+
 def own_directives(certificate: str, key: str) -> str:
-    for variable, path in (("gateway_tls_certificate", certificate), ("gateway_tls_key", key)):
-        if not re.fullmatch(r'/[^"$\\\x00-\x1f]+', path):
-            raise Refusal(f'{variable} is {path!r}. Use an absolute path without ", $ or \\.')
+    for variable, path in zip(VARIABLES, (certificate, key), strict=True):
         if not Path(path).is_file():
             raise Refusal(f"{variable} is {path}, which is no file on the host. Put it there.")
     text = Path(certificate).read_text(errors="replace")

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ..common.commands import run, wait_until
 from ..common.refusal import Refusal
-from ..common.system import run, wait_until
 
 CSV = "--format=csv,noheader,nounits"
 FREE_TIMEOUT = 120

@@ -11,13 +11,6 @@ DEFAULT_VERSION = "590.48.01"
 MINIMUM_BRANCH = 580  # CUDA 13, which vLLM's PyTorch is built for
 UNVERSIONED_NAMES_BRANCH = 590  # from here on, Ubuntu's package names drop the branch
 
-# plan_driver's arguments, as modules declare them
-DRIVER_OPTIONS = {
-    "wanted": {"type": "str", "default": ""},
-    "install": {"type": "bool", "default": True},
-    "may_reboot": {"type": "bool", "default": False},
-}
-
 # Each supported system's folder in NVIDIA's repository
 REPOSITORIES = {
     "ubuntu 22.04": "ubuntu2204",
@@ -130,16 +123,21 @@ def header_packages(host: Host) -> list[str]:
     return ([] if has_headers else [f"{prefix}-{host.kernel}"]) + flavours
 
 
-def plan_driver(host: Host, wanted: str, install: bool, may_reboot: bool) -> DriverPlan:
-    """`wanted` is empty unless the user chose a version. The plan lists only what is left to do."""
-    plan, fault = DriverPlan(), driver_fault(host)
-    if wanted and not (
+def version_problems(wanted: str) -> list[str]:
+    if not wanted or (
         re.fullmatch(r"\d{3}(\.\d+){0,2}", wanted) and branch(wanted) >= MINIMUM_BRANCH
     ):
-        plan.problems.append(
-            f"nvidia_driver_version is {wanted!r}. Give a version in quotes, such as "
-            f'"{DEFAULT_VERSION}", or a branch, {MINIMUM_BRANCH} or newer.'
-        )
+        return []
+    return [
+        f"nvidia_driver_version is {wanted!r}. Give a version in quotes, such as "
+        f'"{DEFAULT_VERSION}", or a branch, {MINIMUM_BRANCH} or newer.'
+    ]
+
+
+def plan_driver(host: Host, wanted: str, install: bool, may_reboot: bool) -> DriverPlan:
+    """`wanted` is empty unless the user chose a version. The plan lists only what is left to do."""
+    plan, fault = DriverPlan(problems=version_problems(wanted)), driver_fault(host)
+    if plan.problems:
         return plan
     if not install:
         if fault:

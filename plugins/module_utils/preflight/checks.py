@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ..common.host import Gpu, Host
 from ..common.refusal import GIB, Refusal, gib
+from ..spec import Layout, Spec
 from ..store.fit import WORKSPACE_BYTES
 from ..store.request import Request
 
@@ -19,31 +19,18 @@ SHARED_MEMORY_BYTES_PER_WORKER = GIB // 4  # vLLM's message queues, and NCCL's b
 COMPILER_BYTES = 8 * GIB
 
 
-@dataclass
-class Deployment:
-    """What the inventory asks of the host."""
-
-    model: Request
-    visible_devices: str | None = None
-    hosts: int = 1
-
-    @property
-    def workers(self) -> int:
-        """vLLM's workers on this host, each with a GPU."""
-        return self.model.ranks * max(self.model.stages // self.hosts, 1)
-
-    def gpus(self, host: Host) -> list[Gpu]:
-        """The GPUs that the service would take."""
-        gpus = host.gpus
-        if self.visible_devices is not None:
-            names = [name.strip() for name in self.visible_devices.split(",") if name.strip()]
-            gpus = [
-                gpu
-                for name in names
-                for gpu in gpus
-                if name == str(gpu.number) or gpu.uuid.startswith(name)
-            ]
-        return gpus[: self.workers]
+def service_gpus(host: Host, layout: Layout) -> list[Gpu]:
+    """The GPUs that the service would take."""
+    gpus = host.gpus
+    if layout.visible_devices is not None:
+        names = [name.strip() for name in layout.visible_devices.split(",") if name.strip()]
+        gpus = [
+            gpu
+            for name in names
+            for gpu in gpus
+            if name == str(gpu.number) or gpu.uuid.startswith(name)
+        ]
+    return gpus[: layout.gpus]
 
 
 def check_system(host: Host) -> Iterator[str]:
@@ -136,11 +123,11 @@ def check_nodes(host: Host) -> Iterator[str]:
         )
 
 
-def check_gpus(host: Host, deployment: Deployment) -> Iterator[str]:
+def check_gpus(host: Host, layout: Layout) -> Iterator[str]:
     """What can be known once nvidia-smi works."""
-    gpus, workers = deployment.gpus(host), deployment.workers
+    gpus, workers = service_gpus(host, layout), layout.gpus
     if len(gpus) < workers:
-        if deployment.visible_devices is not None and len(host.gpus) >= workers:
+        if layout.visible_devices is not None and len(host.gpus) >= workers:
             remedy = "List more in CUDA_VISIBLE_DEVICES."
         elif len(host.pci_gpus) < workers:
             return  # check_pci has said so
@@ -165,13 +152,11 @@ def check_gpus(host: Host, deployment: Deployment) -> Iterator[str]:
         )
 
 
-def check_capacity(host: Host, deployment: Deployment) -> Iterator[str]:
+def check_capacity(host: Host, spec: Spec) -> Iterator[str]:
     """A first look, from the profile's size. The store checks exactly, from the headers."""
-    gpus, model = deployment.gpus(host), deployment.model
-    shares = model.ranks * model.stages
-    each = (
-        model.source.get("size_gib", 0) / shares - (model.serve.get("cpu-offload-gb") or 0)
-    ) * GIB
+    gpus, shares = service_gpus(host, spec.layout), spec.layout.ranks * spec.layout.stages
+    offloaded = spec.service.flags.get("cpu-offload-gb") or 0
+    each = (spec.model.source.get("size_gib", 0) / shares - offloaded) * GIB
     smallest = min((gpu.memory_bytes for gpu in gpus), default=0)
     if smallest and each + WORKSPACE_BYTES > smallest:
         yield (

@@ -5,14 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from ..common.address_filter import FILTERED_ADDRESS, NO_ADDRESS_FILTER
 from ..common.host import Host
-
-FILTERED_ADDRESS = "127.0.0.2"  # on this host, and in no group
-NO_ADDRESS_FILTER = (
-    "systemd cannot filter a service's addresses here, so vLLM's internal ports would be open to "
-    "the network. That takes cgroup v2 and BPF, which unprivileged containers lack. Use a whole "
-    "machine or a virtual one for a group."
-)
 
 
 def interfaces(host: Host) -> dict[str, str]:

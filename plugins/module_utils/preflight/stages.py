@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..common.host import Host
-from ..common.records import Record
 from ..nvidia.driver import driver_fault, plan_driver
 from ..nvidia.toolkit import plan_toolkits
+from ..spec import Spec
+from ..store.request import Request
 from . import checks
-from .checks import Deployment
 from .network import check_group
 from .probes import check_compiler, explain, run_probes
 
@@ -18,49 +19,59 @@ if TYPE_CHECKING:
     Findings = Iterator[tuple[str, Iterable[str]]]  # each check's name, and its problems
 
 
-def inspect_host(host: Host, deployment: Deployment, params: Record) -> Findings:
-    model, toolkits = deployment.model, 0
+@dataclass(frozen=True)
+class Prober:
+    """What the GPU probes run with."""
+
+    python: str
+    script: str
+    environment: dict[str, str]
+    user: str = "glmserve"
+
+
+def inspect_host(host: Host, spec: Spec) -> Findings:
+    layout, nvidia, toolkits = spec.layout, spec.nvidia, 0
     yield "system", checks.check_system(host)
-    if params["device"] == "gpu":
-        driver = plan_driver(host, **params["driver"])
-        toolkit = plan_toolkits(host, params["toolkits"])
+    if layout.gpus:
+        driver = plan_driver(host, nvidia.version, nvidia.install, nvidia.reboot)
+        toolkit = plan_toolkits(host, nvidia.toolkits)
         toolkits = len(toolkit.packages)
-        yield "pci", checks.check_pci(host, deployment.workers)
+        yield "pci", checks.check_pci(host, layout.gpus)
         yield "driver", driver.problems
         # With anything to install or to blacklist first, it is the driver's role that stops.
         ready = not (driver.packages or driver.headers or host.has_nouveau)
-        if driver.reboot_reason and ready and not params["driver"]["may_reboot"]:
+        if driver.reboot_reason and ready and not nvidia.reboot:
             yield "driver", [reboot_message(driver.reboot_reason)]
         yield "toolkit", toolkit.problems
         yield "nodes", checks.check_nodes(host)
         if host.gpus:
-            yield "gpus", checks.check_gpus(host, deployment)
-            yield "capacity", checks.check_capacity(host, deployment)
-    if params["group_address"]:
-        yield "group", check_group(host, params["group_address"])
-    yield "memory", checks.check_memory(host, deployment.workers)
-    yield "shm", checks.check_shared_memory(host, deployment.workers)
-    yield "disk", checks.check_disk(host, model, toolkits)
+            yield "gpus", checks.check_gpus(host, layout)
+            yield "capacity", checks.check_capacity(host, spec)
+    if layout.members:
+        yield "group", check_group(host, layout.members[layout.member]["address"])
+    yield "memory", checks.check_memory(host, layout.workers)
+    yield "shm", checks.check_shared_memory(host, layout.workers)
+    yield "disk", checks.check_disk(host, Request(spec.model), toolkits)
 
 
-def inspect_gpus(host: Host, deployment: Deployment, params: Record) -> Findings:
+def inspect_gpus(host: Host, spec: Spec, prober: Prober) -> Findings:
     if fault := driver_fault(host):
         yield "driver", [f"The driver does not work: {fault}. `dmesg | grep NVRM` may say why."]
         yield "nodes", checks.check_nodes(host)
         return
-    yield "gpus", checks.check_gpus(host, deployment)
-    yield "capacity", checks.check_capacity(host, deployment)
-    yield "compiler", check_compiler(host, params["python"])
+    yield "gpus", checks.check_gpus(host, spec.layout)
+    yield "capacity", checks.check_capacity(host, spec)
+    yield "compiler", check_compiler(host, prober.python)
     # A running service has the GPUs' memory, and has shown all that the probes would.
-    if not host.is_serving and (gpus := deployment.gpus(host)):
-        yield "probes", _probe(host, len(gpus), params)
+    if not host.is_serving and (gpus := checks.service_gpus(host, spec.layout)):
+        yield "probes", _probe(host, len(gpus), spec, prober)
 
 
-def _probe(host: Host, gpus: int, params: Record) -> Iterator[str]:
+def _probe(host: Host, gpus: int, spec: Spec, prober: Prober) -> Iterator[str]:
     arguments = [f"cuda:{number}" for number in range(gpus)]
-    arguments += ["--timeout", str(params["timeout"])] + ([] if params["p2p"] else ["--no-p2p"])
-    environment = {name: str(value) for name, value in params["environment"].items()}
-    report = run_probes(params["script"], params["python"], params["user"], arguments, environment)
+    arguments += ["--timeout", str(spec.preflight.probe_timeout)]
+    arguments += [] if spec.service.p2p else ["--no-p2p"]
+    report = run_probes(prober.script, prober.python, prober.user, arguments, prober.environment)
     yield from explain(report, host)
 
 

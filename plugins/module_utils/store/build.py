@@ -10,16 +10,17 @@ import shutil
 import stat
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
-from ..common.jobs import Report
 from ..common.records import (
+    DamagedRecord,
     Record,
     hash_changed_files,
     publish,
-    read_record,
+    read_or_forget,
     require_space,
     stamp,
     write_record,
@@ -28,7 +29,6 @@ from ..common.refusal import gib
 from ..gguf.header import CutShort
 from ..gguf.merge import ForeignDest, ShardsNeeded, merge, merged_shards, receipt_path
 from ..gguf.shards import Shard, check_shards
-from .fit import check_fit
 from .hub import Hub, is_genuine, partial_path
 from .plan import header_bytes, plan_gguf, plan_safetensors, read_json
 from .request import ANY_KEY, Request
@@ -41,17 +41,19 @@ FIRST_HEADER_BYTES = 1 << 20
 # The service's sandbox hides these, so a link into them would dangle.
 HIDDEN_FROM_SERVICE = ("/tmp", "/var/tmp")
 
+Report = Callable[[str], None]
+
 
 def build(request: Request, hub: Hub, report: Report) -> Record:
     report(f"Listing and checking the files of {request.origin}")
     inputs = request.input_stamps()
-    before = read_record(request.record_path).get("model")
+    before = read_or_forget(request.record_path).get("model")
     model = _Model(request, request.files(hub), hub, report)
     plan = model.complete()
     description = {
         "id": model.folder.name,
         "path": str(model.folder),
-        "format": "gguf" if model.is_gguf else "safetensors",
+        "format": plan["format"],
         "architecture": plan["architecture"],
         "has_mtp": plan["has_mtp"],
         "bytes": sum(file["size"] for file in model.weights.values()),
@@ -75,8 +77,8 @@ class _Model:
         self.is_gguf = next(iter(self.weights)).endswith(".gguf")
         self.from_hub = "repository" in request.source
         self.hashes = {
-            **read_record(self.folder / MANIFEST).get("files", {}),
-            **read_record(self.work / "hashes.json").get("hashes", {}),
+            **read_or_forget(self.folder / MANIFEST).get("files", {}),
+            **read_or_forget(self.work / "hashes.json").get("hashes", {}),
         }
         self.changed = False
 
@@ -89,7 +91,7 @@ class _Model:
         self._place(self.support, self.folder)
         self._share_weights(weights_key)
         plan = self._plan()
-        check_fit(plan, self.request.serve, self.request.gpu_bytes)
+        self.request.check(plan)
         if self.merges:
             self._merge()
         else:
@@ -110,7 +112,7 @@ class _Model:
         if any((self.folder / name).exists() for name in names):
             return
         for path in self.request.root.glob(f"*-{ANY_KEY}/{MANIFEST}"):
-            manifest, other = read_record(path), path.parent
+            manifest, other = read_or_forget(path), path.parent
             if manifest.get("weights_key") == weights_key and all(
                 (other / name).exists() for name in names
             ):
@@ -140,6 +142,7 @@ class _Model:
         else:
             plan = plan_safetensors(stand_in, list(self.weights), self.request.ranks)
         plan["architecture"] = (config.get("architectures") or [""])[0]
+        plan["format"] = "gguf" if self.is_gguf else "safetensors"
         plan["context"] = config.get("max_position_embeddings")
         return plan
 
@@ -169,7 +172,7 @@ class _Model:
     def _merge(self) -> None:
         try:
             self._merge_shards()
-        except (ShardsNeeded, ForeignDest):  # in the store's own folder, both mean damage
+        except (ShardsNeeded, ForeignDest, DamagedRecord):  # in the store, each means damage
             self.report(f"{self.merged} is damaged; fetching it again")
             self.merged.unlink(missing_ok=True)
             receipt_path(self.merged).unlink(missing_ok=True)

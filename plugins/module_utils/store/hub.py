@@ -45,6 +45,7 @@ class Hub:
         """The commit that `revision` names now, and its files."""
         from huggingface_hub import HfApi, RepoFile, constants
 
+        self._guard_credentials()
         api = HfApi(endpoint=self.endpoint, token=self.token)
 
         def fetch() -> Record:
@@ -113,6 +114,7 @@ class Hub:
         from huggingface_hub import constants, get_session, hf_hub_url, hf_raise_for_status
         from huggingface_hub.utils import build_hf_headers
 
+        self._guard_credentials()
         url = hf_hub_url(
             file["repository"], file["name"], revision=file["commit"], endpoint=self.endpoint
         )
@@ -132,6 +134,21 @@ class Hub:
                     unwanted = max(0, unwanted - len(chunk))
 
             yield chunks()
+
+    def _guard_credentials(self) -> None:
+        """A reply may name another site, as a redirect or as the next page of a listing."""
+        import httpx2
+        from huggingface_hub import constants, get_session
+
+        home = httpx2.URL(self.endpoint or constants.ENDPOINT)
+
+        def keep_at_home(request: httpx2.Request) -> None:
+            url = request.url
+            if (url.scheme, url.host, url.port) != (home.scheme, home.host, home.port):
+                request.headers.pop("Authorization", None)
+
+        hooks = get_session().event_hooks["request"]
+        hooks[:] = [*(each for each in hooks if each.__module__ != __name__), keep_at_home]
 
     def _retry(
         self, action: Callable[[], Result], what: str, progress: Callable[[], int] = int

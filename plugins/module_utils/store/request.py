@@ -3,57 +3,53 @@
 from __future__ import annotations
 
 import re
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any
 
-from ...plugin_utils.spec.profile import serve_flags
 from ..common.records import (
     Record,
     hash_changed_files,
+    read_or_forget,
     read_record,
+    sha256,
     short_hash,
     stamp,
     write_record,
 )
 from ..common.refusal import GIB, Refusal
+from ..spec import Model
+from .fit import check_fit
 from .hub import Hub
 from .sources import MANIFEST, cache_digest, choose_support, choose_weights, is_weights, list_folder
 
 STATE = ".state"
 PLAN_VERSION = 2  # a plan of another version is made again, from the headers
+PLANNER = ("gguf/*.py", "weights/*.py", "support.*")  # in the plugin
 ANY_KEY = "[0-9a-f]" * 12  # the store may share its folder with other people's files
 LARGEST_SHARD_BYTES = 50 * 10**9  # where publishers split
 
 
 @dataclass
 class Request:
-    root: Path
-    source: Record
-    config_source: Record | None = None
-    merge: bool = True
-    serve: Record = field(default_factory=dict)
+    model: Model
+    ranks: int = 1
+    flags: Record = field(default_factory=dict)
     gpu_bytes: int | None = None
     plugin_path: str | None = None
     group: str | None = None
 
-    @classmethod
-    def from_profile(
-        cls, root: str, profile: Record, flags: Record, merge: bool, **rest: Any
-    ) -> Request:
-        """`flags` override the profile's, and a null removes one."""
-        serve = serve_flags(profile["serve"], flags)
-        return cls(
-            Path(root), profile["source"], profile.get("config_source"), merge, serve, **rest
-        )
+    def __post_init__(self) -> None:
+        self.root = Path(self.model.store)
+        self.source, self.config_source = self.model.source, self.model.config_source
+        self.merge = self.model.merge
 
-    @property
-    def ranks(self) -> int:
-        return int(self.serve.get("tensor-parallel-size") or 1)
-
-    @property
-    def stages(self) -> int:
-        return int(self.serve.get("pipeline-parallel-size") or 1)
+    def check(self, plan: Record) -> None:
+        """Refuse a model that these flags cannot serve, or that does not fit."""
+        kinds = (plan["format"], plan["architecture"])
+        if found := [line for kind in kinds for line in self.model.conflicts.get(kind, [])]:
+            raise Refusal("\n".join(found))
+        check_fit(plan, self.flags, self.gpu_bytes)
 
     @property
     def origin(self) -> str:
@@ -66,7 +62,10 @@ class Request:
 
     @property
     def plan_key(self) -> str:
-        return short_hash([PLAN_VERSION, self.plugin_path, self.ranks])
+        """A plugin that has changed only elsewhere would make the same plan."""
+        package = Path(self.plugin_path or "/nonexistent", "sparse_backend")
+        planner = [sha256(path) for pattern in PLANNER for path in sorted(package.glob(pattern))]
+        return short_hash([PLAN_VERSION, planner, sys.executable, self.ranks])
 
     @property
     def record_path(self) -> Path:
@@ -76,11 +75,11 @@ class Request:
 
     def current(self) -> Record | None:
         """The request's record, if no size or modification time has changed since it was met."""
-        record = read_record(self.record_path)
+        record = read_or_forget(self.record_path)
         if record.get("plan_key") != self.plan_key or record["inputs"] != self.input_stamps():
             return None
         folder = self.root / record["model"]["id"]
-        files = read_record(folder / MANIFEST).get("files", {})
+        files = read_or_forget(folder / MANIFEST).get("files", {})
         intact = files and all(stamp(folder / name) == files[name]["stamp"] for name in files)
         return record if intact else None
 
@@ -166,7 +165,7 @@ class Request:
             if not path.is_file():
                 raise Refusal(f"{path} is a link to a missing file. Download it again.")
         ledger_path = self.root / STATE / f"folder-{short_hash(_essence(source))}.json"
-        hashes = read_record(ledger_path).get("hashes", {})
+        hashes = read_or_forget(ledger_path).get("hashes", {})
         hash_changed_files(paths, hashes)
         write_record(ledger_path, {"path": str(folder), "hashes": hashes})
         for path in filter(lambda path: is_weights(path.name), paths):

@@ -6,9 +6,10 @@ from typing import Any
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
 from ...module_utils.common.refusal import Refusal
+from .settings import Problems
 
 DEFAULT_GATE = [{"name": "any answer", "prompt": "Once upon a time", "max_tokens": 16}]
-PROBE = ArgumentSpecValidator(
+QUESTION = ArgumentSpecValidator(
     {
         "name": {"type": "str", "required": True},
         "prompt": {"type": "str"},
@@ -43,22 +44,27 @@ PROBE = ArgumentSpecValidator(
 
 
 def checked_gate(gate: Sequence[Mapping[str, Any]] | None) -> list[dict[str, Any]]:
-    """Return the probes with every key present and typed."""
-    return [_checked(probe, number) for number, probe in enumerate(gate or DEFAULT_GATE, 1)]
+    """Return the questions with every key present and typed."""
+    questions, problems = [], Problems()
+    for number, question in enumerate(gate or DEFAULT_GATE, 1):
+        with problems.noted():
+            questions.append(_checked(question, number))
+    problems.refuse()
+    return questions
 
 
 def _checked(typed: Mapping[str, Any], number: int) -> dict[str, Any]:
     if not isinstance(typed, Mapping):
-        raise Refusal(f"Gate probe {number} is {typed!r}. Write a mapping with a `name`.")
-    result = PROBE.validate(dict(typed))
-    probe = result.validated_parameters
-    problems = result.error_messages or _contradictions(typed, probe)
+        raise Refusal(f"Gate question {number} is {typed!r}. Write a mapping with a `name`.")
+    result = QUESTION.validate(dict(typed))
+    question = result.validated_parameters
+    problems = result.error_messages or _contradictions(typed, question)
     if problems:
-        raise Refusal(f"Gate probe {number} ({typed.get('name')}): {'; '.join(problems)}")
-    return probe
+        raise Refusal(f"Gate question {number} ({typed.get('name')}): {'; '.join(problems)}")
+    return question
 
 
-def _contradictions(typed: Mapping[str, Any], probe: Mapping[str, Any]) -> list[str]:
+def _contradictions(typed: Mapping[str, Any], question: Mapping[str, Any]) -> list[str]:
     problems = [
         f"YAML read `{key}` as {typed[key]!r}: write some text, in quotes"
         for key in ("prompt", "chat", "contains", "equals")
@@ -67,10 +73,12 @@ def _contradictions(typed: Mapping[str, Any], probe: Mapping[str, Any]) -> list[
     problems += [
         f"`{key}` must be at least 1"
         for key in ("max_tokens", "concurrency")
-        if (probe[key] or 0) < 1
+        if (question[key] or 0) < 1
     ]
-    if probe["filler"] and "{filler}" not in (probe["prompt"] or probe["chat"] or ""):
+    if question["filler"] and (question["filler"]["repeat"] or 0) < 1:
+        problems.append("`repeat` must be at least 1")
+    if question["filler"] and "{filler}" not in (question["prompt"] or question["chat"] or ""):
         problems.append("`filler` needs {filler} in the text, where it goes")
-    if probe["tool"] and probe["stream"]:
-        problems.append("a `tool` probe cannot `stream`")
+    if question["tool"] and question["stream"]:
+        problems.append("a `tool` question cannot `stream`")
     return problems

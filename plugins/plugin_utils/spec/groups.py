@@ -1,4 +1,4 @@
-"""Hosts that serve one model together, as the inventory has them. Runs on the controller."""
+"""Hosts that serve one model together, as the inventory has them."""
 
 from collections.abc import Mapping, Sequence
 from ipaddress import IPv4Address
@@ -7,7 +7,7 @@ from typing import Any
 from ...module_utils.common.refusal import Refusal, nearest
 
 Variables = Mapping[str, Any]
-ALONE = {"members": [], "rank": 0}
+ALONE: dict[str, Any] = {"members": [], "rank": 0}
 
 
 def membership(variables: Variables) -> dict[str, Any]:
@@ -55,19 +55,24 @@ def _address(host: str, variables: Variables) -> str:
     return str(address)
 
 
+def require_agreement(members: Sequence[Variables], shared: Sequence[Variables]) -> None:
+    """`shared` has, for each member, the parts that all must have alike."""
+    for member, parts in zip(members, shared, strict=True):
+        for part, ours in shared[0].items():
+            if parts[part] != ours:
+                raise Refusal(
+                    f"A group's hosts need the same {part}, but {members[0]['name']} has {ours} "
+                    f"and {member['name']} has {parts[part]}. Give them the same variables, and "
+                    "the same model files: for the Hub, a commit as the profile's revision."
+                )
+
+
 def agreeing_followers(
     members: Sequence[Variables], shared: Variables, reports: Sequence[Variables]
 ) -> list[dict[str, Any]]:
     """Each follower with its release, if it has the same `shared` parts as the leader."""
-    leader, *followers = members
-    for follower, report in zip(followers, reports, strict=True):
-        for part, ours in shared.items():
-            if (theirs := report["shared"][part]) != ours:
-                raise Refusal(
-                    f"A group's hosts need the same {part}, but {leader['name']} has {ours} and "
-                    f"{follower['name']} has {theirs}. Give them the same variables, and the same "
-                    "model files: for the Hub, a commit as the profile's revision."
-                )
+    require_agreement(members, [shared, *(report["shared"] for report in reports)])
+    followers = members[1:]
     return [
         {**follower, "port": report["shared"]["port"], "release": report["release"]}
         for follower, report in zip(followers, reports, strict=True)

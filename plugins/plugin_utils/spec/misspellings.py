@@ -1,29 +1,17 @@
-"""Compares the names of variables with the roles' own. Runs on the controller."""
+"""Ansible ignores a variable that nothing reads, so a typing mistake would leave a default."""
 
-import re
-from pathlib import Path
-
-import yaml
+from collections.abc import Iterable
 
 from ...module_utils.common.refusal import nearest
+from . import declared
 
-COLLECTION = Path(__file__).parents[3]
 
-
-def misspellings(names: list[str]) -> list[str]:
-    specs = sorted(COLLECTION.glob("roles/*/meta/argument_specs.yml"))
-    options = {
-        option
-        for path in specs
-        for entry in yaml.load(path.read_bytes(), yaml.CSafeLoader)["argument_specs"].values()
-        for option in entry.get("options", {})
-    }
-    # Facts that the roles set for each other are in no spec, but are keys in their own files.
-    own_files = [*COLLECTION.glob("roles/*/[dtv]*/*.yml"), *COLLECTION.glob("playbooks/*.yml")]
-    internal = {word for path in own_files for word in re.findall(r"\w+", path.read_text())}
-    prefixes = tuple(f"{path.parents[1].name}_" for path in specs)
+def misspellings(names: Iterable[str]) -> list[str]:
+    options, roles = declared.settings(), declared.entry_points()
+    known = {name for role in roles for name in (*declared.inputs(role), *declared.outputs(role))}
+    prefixes = tuple(f"{role}_" for role in roles)
     messages = []
-    for name in sorted(set(names) - options - internal):
+    for name in sorted(set(names) - known):
         plain = name.lower().replace("-", "_")
         if plain.startswith("glmserve_"):
             hint = nearest(plain, options, cutoff=0)

@@ -1,9 +1,13 @@
 """The flags and environment that `vllm serve` runs with. Needs only the standard library."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-GLM_5_ARCHITECTURE = "GlmMoeDsaForCausalLM"
+import tomllib
+
+PLUGIN = Path(__file__).parents[3] / "files/sparse_backend"
+SUPPORT = tomllib.loads((PLUGIN / "src/sparse_backend/support.toml").read_text("utf-8"))
 
 GGUF_FLAGS = {"load-format": "glm_gguf", "quantization": "glm_gguf"}
 SPARSE_ATTENTION_FLAGS = {"attention-backend": "CUSTOM", "block-size": 64}
@@ -21,6 +25,9 @@ CPU_FLAGS = {
     "block-size": 64,
     "kv-cache-memory-bytes": 512 << 20,
 }
+IMPLIED_FLAGS = (
+    GGUF_FLAGS | SPARSE_ATTENTION_FLAGS | SPARSE_ATTENTION_GPU_FLAGS | MTP_FLAGS | CPU_FLAGS
+).keys()
 
 COMMON_ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
@@ -48,8 +55,6 @@ def render(
     socket: str,
     cache: str,
     flags: Mapping[str, Any] | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    environment: Mapping[str, str] | None = None,
     cuda_home: str | None = None,
     p2p: bool = True,
     start_timeout: int = 3600,
@@ -57,13 +62,13 @@ def render(
 ) -> dict[str, dict[str, Any]]:
     """Return {"flags": a `vllm serve --config` mapping, "environment": its variables}.
 
-    `overrides` win over the profile's `flags`, and those over what the model and device need.
+    `flags` win over what the model and the device need, and a null removes one.
     `group` has the `members`, their `port`, and this host's `rank` and `interface`.
     """
     if device not in ("gpu", "cpu"):
         raise ValueError(f"glmserve_device is {device!r}. Set it to gpu or cpu.")
     on_gpu = device == "gpu"
-    sparse = model["architecture"] == GLM_5_ARCHITECTURE
+    sparse = model["architecture"] in {each["architecture"] for each in SUPPORT["models"]}
     group_flags, group_variables = _for_group(**group) if group and group["members"] else ({}, {})
     layers: list[tuple[bool, Mapping[str, Any]]] = [
         (True, {"model": model["path"], "uds": socket, "served-model-name": name}),
@@ -76,7 +81,6 @@ def render(
         (not p2p, {"disable-custom-all-reduce": True}),
         (True, group_flags),
         (True, flags or {}),
-        (True, overrides or {}),
     ]
     variables = {
         **COMMON_ENVIRONMENT,
@@ -88,10 +92,10 @@ def render(
         "HOME": cache,
         "PYTHONPYCACHEPREFIX": f"{cache}/pycache",
         "VLLM_ENGINE_READY_TIMEOUT_S": str(start_timeout),
-        **(environment or {}),
     }
+    chosen = merged([layer for applies, layer in layers if applies])
     return {
-        "flags": _merged([layer for applies, layer in layers if applies]),
+        "flags": {name: value for name, value in chosen.items() if value is not None},
         "environment": variables,
     }
 
@@ -114,11 +118,11 @@ def _for_group(
     }
 
 
-def _merged(layers: list[Mapping[str, Any]]) -> dict[str, Any]:
-    """Later layers win, mappings merge by key, and null removes a flag."""
-    merged: dict[str, Any] = {}
+def merged(layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Later layers win, and mappings merge by key."""
+    flags: dict[str, Any] = {}
     for layer in layers:
         for name, value in layer.items():
-            extends = isinstance(value, Mapping) and isinstance(merged.get(name), Mapping)
-            merged[name] = {**merged[name], **value} if extends else value
-    return {name: value for name, value in merged.items() if value is not None}
+            extends = isinstance(value, Mapping) and isinstance(flags.get(name), Mapping)
+            flags[name] = {**flags[name], **value} if extends else value
+    return flags

@@ -2,7 +2,8 @@
 argument_specs:
   main:
     short_description: Load-test the deployed endpoint
-    description: Runs `vllm bench serve` on the host, and brings back JSON and a page with plots.
+    description:
+      - Runs C(vllm bench serve) on the host, and brings back JSON and a page with plots.
     options:
       benchmark_contexts:
         description: Prompt lengths in tokens. Those that the model cannot hold are skipped.

@@ -1,22 +1,22 @@
 ---
-- name: Require something to measure
-  ansible.builtin.assert:
-    that:
-      - benchmark_contexts is not string and benchmark_contexts is truthy
-      - benchmark_concurrencies is not string and benchmark_concurrencies is truthy
-      - (benchmark_contexts + benchmark_concurrencies + [benchmark_output_tokens, benchmark_requests_per_client]) | map('int') | min > 0
-    fail_msg: >-
-      benchmark_contexts and benchmark_concurrencies must be lists, such as [1, 8], and every
-      count must be above 0. With -e, pass lists as JSON.
-    quiet: true
+- name: Check the settings
+  glmserve.deploy.decide:
+    settings:
+      - benchmark_contexts
+      - benchmark_concurrencies
+      - benchmark_output_tokens
+      - benchmark_requests_per_client
+      - benchmark_kernels
+      - benchmark_folder
+  register: _benchmark
 
 - name: Measure each prompt length at each concurrency
   glmserve.deploy.load_test:
     context: "{{ item[0] }}"
     concurrency: "{{ item[1] }}"
-    output_tokens: "{{ benchmark_output_tokens }}"
-    requests_per_client: "{{ benchmark_requests_per_client }}"
-  loop: "{{ benchmark_contexts | product(benchmark_concurrencies) }}"
+    output_tokens: "{{ _benchmark.settings.benchmark_output_tokens }}"
+    requests_per_client: "{{ _benchmark.settings.benchmark_requests_per_client }}"
+  loop: "{{ _benchmark.settings.benchmark_contexts | product(_benchmark.settings.benchmark_concurrencies) }}"
   loop_control:
     label: "{{ item[0] }} tokens, {{ item[1] }} at once"
   register: _benchmark_points
@@ -24,7 +24,7 @@
 - name: Time the kernels, with the service stopped
   glmserve.deploy.cut_over:
     time_kernels: true
-  when: benchmark_kernels | bool
+  when: _benchmark.settings.benchmark_kernels
   register: _benchmark_pause
 
 - name: Bring back the results
@@ -33,7 +33,7 @@
   vars:
     _benchmark_runs: "{{ _benchmark_points.results[-1].runs }}"
     _benchmark_kernels: "{{ _benchmark_pause.deployment.kernels | default(none) }}"
-    _benchmark_folder: "{{ [lookup('ansible.builtin.env', 'PWD'), benchmark_folder | expanduser] | path_join }}"
+    _benchmark_folder: "{{ [lookup('ansible.builtin.env', 'PWD'), _benchmark.settings.benchmark_folder | expanduser] | path_join }}"
   block:
     - name: Create the folder
       ansible.builtin.file:

@@ -1,4 +1,3 @@
 ---
-glmserve_device: gpu # noqa: var-naming[no-role-prefix]
-glmserve_download_environment: {} # noqa: var-naming[no-role-prefix]
-cuda_toolkit_versions: ["13.1"]
+# The playbooks set it once, with the role `spec`. The settings' defaults are in meta/argument_specs.yml.
+glmserve_spec: "{{ lookup('glmserve.deploy.spec') }}" # noqa: var-naming[no-role-prefix]

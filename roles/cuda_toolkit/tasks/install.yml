@@ -8,19 +8,10 @@
 - name: Install from NVIDIA's repository
   when: not ansible_check_mode
   block:
-    - name: Add NVIDIA's repository
-      ansible.builtin.include_role:
-        name: glmserve.deploy.nvidia_driver
-        tasks_from: repository
-      vars:
-        _nvidia_driver_system: "{{ _cuda_toolkit_needs.repository }}" # noqa: var-naming[no-role-prefix]
-
     - name: Install the toolkits' packages
-      ansible.builtin.apt:
-        name: "{{ _cuda_toolkit_needs.plan.packages }}"
-        install_recommends: false
-        lock_timeout: 600
-      environment: "{{ glmserve_download_environment }}"
+      glmserve.deploy.nvidia_packages:
+        transactions: ["{{ _cuda_toolkit_needs.plan.packages }}"]
+        secrets: "{{ lookup('glmserve.deploy.secrets', 'nvidia_driver_repository', 'glmserve_download_environment') }}"
   rescue:
     - name: Explain the failure
       ansible.builtin.fail:

@@ -1,10 +1,11 @@
 ---
 - name: Provide the toolkits
-  when: glmserve_device == 'gpu'
+  when: glmserve_spec.layout.gpus > 0
   block:
     - name: Work out which toolkits are missing
       glmserve.deploy.nvidia_plan:
-        toolkits: "{{ cuda_toolkit_versions }}"
+        spec: "{{ glmserve_spec }}"
+        part: toolkits
       register: _cuda_toolkit_needs
 
     - name: Install the toolkits

@@ -2,8 +2,13 @@
 argument_specs:
   main:
     short_description: Put nginx with keys and TLS in front of vLLM
-    description: Runs the distribution's nginx as an instance of its own, and sets the fact `gateway_url`.
+    description:
+      - Runs the distribution's nginx as an instance of its own.
+      - Sets C(gateway_url), the base URL for OpenAI clients.
     options:
+      glmserve_spec:
+        description: From the role C(spec). A role that runs alone makes its own.
+        type: dict
       gateway_address:
         description: The IP address to listen on. Any but loopback gets TLS.
         type: str
@@ -42,6 +47,19 @@ argument_specs:
         type: int
         default: 3600
       gateway_routes:
-        description: The paths that clients may call. By default the OpenAI and Anthropic text routes, and the tokenizer's.
+        description: The paths that clients may call.
         type: list
         elements: str
+        default:
+          - /v1/models
+          - /v1/completions
+          - /v1/chat/completions
+          - /v1/responses
+          - /v1/messages
+          - /v1/messages/count_tokens
+          - /tokenize
+          - /detokenize
+  uninstall:
+    short_description: Remove the gateway
+    description:
+      - The nginx package stays.

@@ -1,7 +1,5 @@
 ---
-glmserve_model: glm-5-q4 # noqa: var-naming[no-role-prefix]
-glmserve_download_environment: {} # noqa: var-naming[no-role-prefix]
-model_store_path: /var/lib/glmserve/models
-model_store_merge: true
-model_store_endpoint: ""
-model_store_token: ""
+# The playbooks set it once, with the role `spec`. The settings' defaults are in meta/argument_specs.yml.
+glmserve_spec: "{{ lookup('glmserve.deploy.spec') }}" # noqa: var-naming[no-role-prefix]
+preflight_gpu_bytes: 0 # noqa: var-naming[no-role-prefix]
+sparse_backend_path: "" # noqa: var-naming[no-role-prefix]

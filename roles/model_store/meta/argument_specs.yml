@@ -3,17 +3,25 @@ argument_specs:
   main:
     short_description: Download, verify and merge the model
     description:
-      - Brings the model that a profile names into the host's store, and sets C(model_store_model).
-      - Refuses a model that the loader cannot serve, or that cannot fit, before its weights arrive.
+      - Brings the model that the profile names into the host's store. Refuses one that the loader cannot
+        serve, or that cannot fit, before its weights arrive.
+      - Sets C(model_store_model), with the model's C(id), C(path), C(format), C(architecture) and C(has_mtp).
     options:
-      glmserve_model: &model
-        description: The model profile, shipped or in C(models/NAME.yml) beside the inventory.
-        type: str
-        default: glm-5-q4
-      glmserve_download_environment:
-        description: Environment of every download, such as a proxy, a CA bundle and mirrors.
+      glmserve_spec:
+        description: From the role C(spec). A role that runs alone makes its own.
         type: dict
-        default: {}
+      python_env_path:
+        description: From the role C(python_env). The serving environment's folder.
+        type: path
+        required: true
+      sparse_backend_path:
+        description: From the role C(sparse_backend). Without it, the environment must have the plugin.
+        type: str
+        default: ""
+      preflight_gpu_bytes:
+        description: From the role C(preflight). With 0, the fit is not checked.
+        type: int
+        default: 0
       model_store_path:
         description: Where models go. Each gets a folder that only root and the service may read.
         type: path
@@ -30,8 +38,3 @@ argument_specs:
         description: A Hub access token, for private and gated repositories. Keep it in a vault.
         type: str
         default: ""
-  profile:
-    short_description: Read and validate the model profile
-    description: Sets C(model_store_profile), without touching the host.
-    options:
-      glmserve_model: *model

@@ -3,19 +3,13 @@ argument_specs:
   main:
     short_description: Install NVIDIA's open driver, pinned
     description:
-      - Installs the open kernel modules from NVIDIA's repository, with the persistence daemon, and
-        Fabric Manager where there is an NVSwitch. A working driver that is new enough is left alone.
+      - Installs the open kernel modules from NVIDIA's repository, with the persistence daemon, and Fabric
+        Manager where there is an NVSwitch. A working driver that is new enough is left alone.
       - In a container, installs only user space, at the version of the outer host's module.
     options:
-      glmserve_device:
-        description: What serves the model. A GPU host never falls back to the CPU.
-        type: str
-        choices: [gpu, cpu]
-        default: gpu
-      glmserve_download_environment:
-        description: Environment of every download, such as a proxy, a CA bundle and mirrors.
+      glmserve_spec:
+        description: From the role C(spec). A role that runs alone makes its own.
         type: dict
-        default: {}
       nvidia_driver_install:
         description: If false, the driver is yours to manage, and is only checked.
         type: bool

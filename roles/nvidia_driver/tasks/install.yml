@@ -7,30 +7,15 @@
 
 - name: Install from NVIDIA's repository
   when: not ansible_check_mode
-  environment: "{{ glmserve_download_environment }}"
-  module_defaults:
-    ansible.builtin.apt:
-      install_recommends: false
-      lock_timeout: 600
   block:
-    - name: Add NVIDIA's repository
-      ansible.builtin.import_tasks: repository.yml
-      vars:
-        _nvidia_driver_system: "{{ _nvidia_driver_needs.repository }}"
-
-    - name: Install the kernel's headers
-      ansible.builtin.apt:
-        name: "{{ _nvidia_driver_needs.plan.headers }}"
-
-    # Alone, because apt reads its pins before it plans a transaction.
-    - name: Pin the driver's version
-      ansible.builtin.apt:
-        name: "{{ _nvidia_driver_needs.plan.pin }}"
-
-    - name: Install the driver's packages
-      ansible.builtin.apt:
-        name: "{{ _nvidia_driver_needs.plan.packages }}"
-        allow_downgrade: true
+    - name: Install the kernel's headers, the pin of the version and the driver
+      glmserve.deploy.nvidia_packages:
+        transactions:
+          - "{{ _nvidia_driver_needs.plan.headers }}"
+          # Alone, because apt reads its pins before it plans a transaction.
+          - "{{ [_nvidia_driver_needs.plan.pin] | select }}"
+          - "{{ _nvidia_driver_needs.plan.packages }}"
+        secrets: "{{ lookup('glmserve.deploy.secrets', 'nvidia_driver_repository', 'glmserve_download_environment') }}"
   rescue:
     - name: Explain the failure
       ansible.builtin.fail:

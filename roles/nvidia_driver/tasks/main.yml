@@ -1,13 +1,11 @@
 ---
 - name: Provide the driver
-  when: glmserve_device == 'gpu'
+  when: glmserve_spec.layout.gpus > 0
   block:
     - name: Work out what the driver needs
       glmserve.deploy.nvidia_plan:
-        driver:
-          wanted: "{{ nvidia_driver_version }}"
-          install: "{{ nvidia_driver_install }}"
-          may_reboot: "{{ nvidia_driver_reboot }}"
+        spec: "{{ glmserve_spec }}"
+        part: driver
       register: _nvidia_driver_needs
 
     - name: Configure upgrades and kernel modules

@@ -12,11 +12,11 @@
         msg: >-
           The driver is installed, and the host needs a reboot: {{ _nvidia_driver_needs.plan.reboot_reason }}.
           Reboot it and run again, or set nvidia_driver_reboot: true.
-      when: not nvidia_driver_reboot | bool
+      when: not glmserve_spec.nvidia.reboot
 
     - name: Reboot
       ansible.builtin.reboot:
-        reboot_timeout: "{{ nvidia_driver_reboot_timeout }}"
+        reboot_timeout: "{{ glmserve_spec.nvidia.reboot_timeout }}"
         # A container keeps its host's boot id; the start time of process 1 changes everywhere.
         boot_time_command: cat /proc/sys/kernel/random/boot_id; cut -d" " -f22 /proc/1/stat
 

@@ -1,5 +1,3 @@
 ---
-glmserve_device: gpu # noqa: var-naming[no-role-prefix]
-glmserve_model: glm-5-q4 # noqa: var-naming[no-role-prefix]
-preflight_ignore: []
-preflight_probe_timeout: 60
+# The playbooks set it once, with the role `spec`. The settings' defaults are in meta/argument_specs.yml.
+glmserve_spec: "{{ lookup('glmserve.deploy.spec') }}" # noqa: var-naming[no-role-prefix]

@@ -4,23 +4,14 @@ argument_specs:
     short_description: Report everything that would stop a deployment
     description:
       - Changes nothing and needs nothing installed. Lists every problem at once, with its remedy.
-      - Sets C(preflight_build_jobs) and C(preflight_service_build_jobs), which fit the host's memory.
-    options: &options
-      glmserve_device:
-        description: What serves the model. A GPU host never falls back to the CPU.
-        type: str
-        choices: [gpu, cpu]
-        default: gpu
-      glmserve_model:
-        description: The model profile, shipped or in C(models/NAME.yml) beside the inventory.
-        type: str
-        default: glm-5-q4
-      glmserve_group:
-        description: An inventory group whose hosts serve one model together. Its first host has the endpoint.
-        type: str
-      glmserve_group_address:
-        description: The IPv4 address at which the group's other hosts reach this one, if it is not C(ansible_host).
-        type: str
+      - Sets C(preflight_build_jobs), the number of compilers that fit the memory which is available now.
+      - Sets C(preflight_service_build_jobs), the number that each of vLLM's workers may start.
+      - Sets C(preflight_gpu_bytes), the memory of the smallest GPU, or 0 without a driver.
+      - Sets C(preflight_group_interface), the network interface that a group of hosts uses.
+    options:
+      glmserve_spec: &spec
+        description: From the role C(spec). A role that runs alone makes its own.
+        type: dict
       preflight_ignore:
         description:
           - Checks to leave out, by the name in brackets in the report, and variables of your own
@@ -36,5 +27,10 @@ argument_specs:
     short_description: Try the GPUs, once the driver and the environment are installed
     description:
       - Runs a kernel on each GPU, a copy over each pair and an all-reduce, unless the service is up.
-      - Sets C(preflight_gpu_bytes), with which the model store checks that the model fits.
-    options: *options
+      - Sets C(preflight_gpu_bytes) again.
+    options:
+      glmserve_spec: *spec
+      python_env_path:
+        description: From the role C(python_env). The serving environment's folder.
+        type: path
+        required: true

@@ -1,16 +1,14 @@
 ---
 - name: Try the GPUs
-  when: glmserve_device == 'gpu' and not ansible_check_mode
+  when: glmserve_spec.layout.gpus > 0 and not ansible_check_mode
   block:
     - name: Check the driver and run the GPU probes
       glmserve.deploy.preflight:
+        spec: "{{ glmserve_spec }}"
         stage: gpu
         python: "{{ python_env_path }}/bin/python"
         script: "{{ lookup('ansible.builtin.file', 'gpu_probe.py') }}"
-        p2p: "{{ vllm_service_p2p | default(omit) }}"
-        timeout: "{{ preflight_probe_timeout }}"
-      module_defaults:
-        glmserve.deploy.preflight: "{{ _preflight_deployment }}"
+        secrets: "{{ lookup('glmserve.deploy.secrets', 'vllm_service_environment') }}"
       register: _preflight_gpus
 
     - name: Note the GPUs' memory

@@ -1,16 +1,7 @@
 ---
 - name: Check the host
   glmserve.deploy.preflight:
-    merge: "{{ model_store_merge | default(omit) }}"
-    driver:
-      wanted: "{{ nvidia_driver_version | default(omit) }}"
-      install: "{{ nvidia_driver_install | default(omit) }}"
-      may_reboot: "{{ nvidia_driver_reboot | default(omit) }}"
-    toolkits: "{{ cuda_toolkit_versions | default(omit) }}"
-    group_address: "{{ _preflight_group.members[_preflight_group.rank].address | default(omit) }}"
-    variable_problems: "{{ query('glmserve.deploy.misspelt_variables', *preflight_ignore) }}"
-  module_defaults:
-    glmserve.deploy.preflight: "{{ _preflight_deployment }}"
+    spec: "{{ glmserve_spec }}"
   register: _preflight_host
 
 - name: Describe the host to later roles

@@ -1,6 +1,6 @@
 ---
-python_env_lock: "{{ role_path }}/files/requirements.txt"
-python_env_python: ""
-python_env_vllm_wheel: ""
-python_env_wheel_folder: ""
-python_env_extra_packages: []
+# The playbooks set it once, with the role `spec`. The settings' defaults are in meta/argument_specs.yml.
+glmserve_spec: "{{ lookup('glmserve.deploy.spec') }}" # noqa: var-naming[no-role-prefix]
+preflight_build_jobs: 1 # noqa: var-naming[no-role-prefix]
+cuda_toolkit_home: "" # noqa: var-naming[no-role-prefix]
+vllm_service_remove_models: false # noqa: var-naming[no-role-prefix]

@@ -2,8 +2,21 @@
 argument_specs:
   main:
     short_description: Build the Python environment from a hashed lock
-    description: Creates the user `glmserve`, and sets the fact `python_env_path`.
+    description:
+      - Creates the user C(glmserve). Builds the environment again if a file in it is gone or has changed.
+      - Sets C(python_env_path), the environment's folder.
     options:
+      glmserve_spec:
+        description: From the role C(spec). A role that runs alone makes its own.
+        type: dict
+      preflight_build_jobs:
+        description: From the role C(preflight). Compilers for packages that are built from source.
+        type: int
+        default: 1
+      cuda_toolkit_home:
+        description: From the role C(cuda_toolkit). The service's toolkit.
+        type: str
+        default: ""
       python_env_lock:
         description: The hashed requirements, on the controller. By default the shipped lock, with vLLM 0.36.0.
         type: path
@@ -24,3 +37,12 @@ argument_specs:
         type: list
         elements: str
         default: []
+  uninstall:
+    short_description: Remove the environments, the releases and the caches
+    description:
+      - The user stays as long as the models do.
+    options:
+      vllm_service_remove_models:
+        description: With the uninstall playbook, also remove the models in /var/lib/glmserve.
+        type: bool
+        default: false

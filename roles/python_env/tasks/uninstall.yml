@@ -10,4 +10,4 @@
   ansible.builtin.user:
     name: glmserve
     state: absent
-  when: vllm_service_remove_models | default(false) | bool
+  when: vllm_service_remove_models | bool

@@ -1,7 +1,7 @@
 ---
 - name: Build and install the plugin's wheel
   glmserve.deploy.plugin_build:
-    source: "{{ sparse_backend_source | glmserve.deploy.source_archive }}"
+    source: "{{ glmserve_spec.software.plugin_source | glmserve.deploy.source_archive }}"
     python_env: "{{ python_env_path }}"
   register: _sparse_backend_result
 

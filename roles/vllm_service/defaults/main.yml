@@ -1,13 +1,8 @@
 ---
-vllm_service_flags: {}
-vllm_service_environment: {}
-vllm_service_p2p: true
-vllm_service_private_network: true
-vllm_service_group_port: 29501
-vllm_service_start_timeout: 3600
-vllm_service_drain_timeout: 300
-vllm_service_gate_timeout: 600
-vllm_service_stall_timeout: 300
-vllm_service_spare_releases: 2
+# The playbooks set it once, with the role `spec`. The settings' defaults are in meta/argument_specs.yml.
+glmserve_spec: "{{ lookup('glmserve.deploy.spec') }}" # noqa: var-naming[no-role-prefix]
+preflight_service_build_jobs: 1 # noqa: var-naming[no-role-prefix]
+preflight_group_interface: "" # noqa: var-naming[no-role-prefix]
+cuda_toolkit_home: "" # noqa: var-naming[no-role-prefix]
 vllm_service_status_file: ""
 vllm_service_remove_models: false

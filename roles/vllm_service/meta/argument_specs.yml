@@ -1,15 +1,27 @@
 ---
 argument_specs:
   main:
-    short_description: Stage, start and prove a release of vLLM
-    description: Follows `python_env`, `sparse_backend`, `model_store` and `gateway`.
-    options: &options
+    short_description: Stage, start and prove the release
+    description:
+      - Follows this role's C(release) and the role C(gateway). Rolls back if the release fails.
+    options:
+      glmserve_spec: &spec
+        description: From the role C(spec). A role that runs alone makes its own.
+        type: dict
+      vllm_service_release:
+        description: From the role C(vllm_service). The release to deploy.
+        type: dict
+        required: true
+      gateway_url:
+        description: From the role C(gateway). For the closing message.
+        type: str
+        required: true
       vllm_service_flags:
         description: Flags of `vllm serve` by name, over the profile's. `null` removes one.
         type: dict
         default: {}
       vllm_service_environment:
-        description: Environment variables of the service.
+        description: Environment variables of the service. Secrets belong here, and not in the flags, which vLLM logs.
         type: dict
         default: {}
       vllm_service_p2p:
@@ -46,22 +58,61 @@ argument_specs:
         description: How many releases are kept besides the current and the previous one.
         type: int
         default: 2
+  release:
+    short_description: Write the release, and leave the service alone
+    description:
+      - Sets C(vllm_service_release), with the release's id and whether a cut-over is due.
+    options:
+      glmserve_spec: *spec
+      python_env_path:
+        description: From the role C(python_env). The serving environment's folder.
+        type: path
+        required: true
+      sparse_backend_path:
+        description: From the role C(sparse_backend). The plugin's folder.
+        type: path
+        required: true
+      model_store_model:
+        description: From the role C(model_store). The stored model.
+        type: dict
+        required: true
+      cuda_toolkit_home:
+        description: From the role C(cuda_toolkit). The service's toolkit.
+        type: str
+        default: ""
+      preflight_service_build_jobs:
+        description: From the role C(preflight). Compilers for each worker.
+        type: int
+        default: 1
+      preflight_group_interface:
+        description: From the role C(preflight). The group's interface.
+        type: str
+        default: ""
   check:
-    short_description: Refuse bad settings, or a second deployment, before anything changes
-    options: *options
+    short_description: Refuse a second deployment, before anything changes
+    description:
+      - Also refuses a C(vllm.service) that is someone else's.
+    options:
+      glmserve_spec: *spec
   status:
     short_description: Report what each host serves
+    description:
+      - Changes nothing.
     options:
       vllm_service_status_file:
-        description: A file on the controller for every host's status as JSON.
+        description: With the status playbook, a file on the controller for every host's status as JSON.
         type: str
         default: ""
   rollback:
     short_description: Return to the previous release, and prove it
+    description:
+      - It needs neither the settings nor the profile.
   uninstall:
     short_description: Remove the service
+    description:
+      - The models stay, unless you say otherwise.
     options:
       vllm_service_remove_models:
-        description: Also remove the models in /var/lib/glmserve.
+        description: With the uninstall playbook, also remove the models in /var/lib/glmserve.
         type: bool
         default: false

@@ -2,4 +2,4 @@
 - name: Cut over to the previous release
   glmserve.deploy.cut_over:
     release: previous
-  when: not _vllm_service_follows
+  when: lookup('glmserve.deploy.group').rank == 0

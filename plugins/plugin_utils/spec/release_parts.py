@@ -1,0 +1,79 @@
+"""Adds to the Spec what only the host knows, and so makes the parts of a release."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from ...module_utils.common import paths
+from ...module_utils.common.records import Record
+from ...module_utils.spec import Spec
+from .groups import agreeing_followers
+from .serve_config import render
+
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/usr/sbin:/bin:/sbin"
+
+
+def release_parts(
+    record: Record,
+    *,
+    model: Record,
+    python_env: str,
+    plugin: str,
+    cuda_home: str,
+    build_jobs: int,
+    group_interface: str,
+    follower_reports: Sequence[Record],
+) -> Record:
+    """Empty without a `model`: in check mode, a host that has not stored it cannot describe it."""
+    if not model:
+        return {}
+    spec = Spec.from_record(record)
+    layout, service = spec.layout, spec.service
+    group = {"members": layout.members, "rank": layout.member, "port": layout.group_port}
+    config = render(
+        model=model,
+        device=layout.device,
+        name=spec.model.name,
+        socket=str(paths.SOCKET),
+        cache=str(paths.SERVICE_HOME),
+        flags=service.flags,
+        cuda_home=cuda_home,
+        group=group | {"interface": group_interface},
+        p2p=service.p2p,
+        start_timeout=service.start_timeout,
+    )
+    manifest: dict[str, Any] = {
+        "python_env": python_env,
+        "plugin": plugin,
+        "model": {"name": spec.model.name, "id": model["id"], "path": model["path"]},
+        "gate": service.gate,
+        "gpus": layout.gpus,
+        "gpu_share": service.flags.get("gpu-memory-utilization") or 1.0,
+        "start_timeout": service.start_timeout,
+    }
+    shared = {"model": model["id"], "port": layout.group_port}
+    if layout.follows:
+        manifest["leader"] = layout.members[0]
+    elif layout.leads and all(report["shared"] for report in follower_reports):
+        # The leader's release names its followers', so one id stands for the whole group.
+        manifest["followers"] = agreeing_followers(layout.members, shared, follower_reports)
+    programs = [f"{folder}/bin" for folder in (python_env, cuda_home) if folder]
+    host_environment = {
+        "MAX_JOBS": str(build_jobs),
+        "PATH": ":".join([*programs, SYSTEM_PATH]),
+        "PYTHONPATH": plugin,
+    }
+    return {
+        "manifest": manifest,
+        "serve_yaml": yaml.safe_dump(_plain(config["flags"]), allow_unicode=True),
+        "environment": host_environment | config["environment"],
+        "served_name": config["flags"].get("served-model-name", model["path"]),
+        "shared": shared,
+    }
+
+
+def _plain(value: Any) -> Any:
+    """Without the subclasses in which Ansible wraps values, and which YAML cannot write."""
+    return json.loads(json.dumps(value))
