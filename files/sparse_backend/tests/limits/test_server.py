@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from devtools import configs
 from devtools.server import MODEL_NAME, PROJECT, rendered, serving
-from devtools.synthetic import write_model
+from devtools.synthetic import write_model, write_tokenizer
 
 pytestmark = pytest.mark.server
 
@@ -22,6 +22,9 @@ VOCABULARY = 1200
 FLAGS = {
     "speculative-config": {"method": "mtp", "num_speculative_tokens": 1},
     "max-num-seqs": 8,
+    # On a CPU, each token of a prompt takes time.
+    "max-model-len": 48,
+    "chat-template": "{% for message in messages %}{{ message.content }}{% endfor %}",
     "tool-call-parser": "glm47",
     "enable-auto-tool-choice": True,
 }
@@ -40,11 +43,16 @@ SMALLEST = {
 }
 
 
+def written(folder):
+    write_model(folder, configs.tiny(vocab_size=VOCABULARY, num_hidden_layers=1), mtp=True)
+    write_tokenizer(folder, VOCABULARY - 20)  # as in GLM-5, the last ids have no text
+    return folder
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
-    write_model(folder, configs.tiny(vocab_size=VOCABULARY), mtp=True)
-    with serving(rendered(folder, "cpu", FLAGS), folder / "vllm.log") as server:
+    with serving(rendered(written(folder), "cpu", FLAGS), folder / "vllm.log") as server:
         yield server
 
 
@@ -128,7 +136,7 @@ def limit(field, words, at, past):
             "structured output",
             "limit",
             {"structured_outputs": {"regex": "(a{1,3}){1,3}"}},
-            {"structured_outputs": {"regex": "(((a{1,100}){1,100}){1,100}){1,100}"}},
+            {"structured_outputs": {"regex": "((.{1,100}){1,100}){1,100}"}},
         ),
     ],
 )
@@ -230,7 +238,7 @@ def value_of(draw, schema, api):
         return value_of(draw, draw(st.sampled_from(options)), api)
     if "const" in schema or "enum" in schema:
         return draw(st.sampled_from(schema.get("enum") or [schema["const"]]))
-    if "properties" in schema:
+    if schema.get("properties"):
         return fields_of(draw, schema, api, schema.get("required", []))
     if schema.get("type") == "object":
         keys = draw(st.lists(KEYS, max_size=2))
@@ -268,7 +276,8 @@ def bystander(server):
 @pytest.mark.usefixtures("bystander")
 @pytest.mark.parametrize("route", GATEWAY["gateway_routes"])
 def test_random_requests_get_no_server_error(client, api, route):
-    statuses = set()
+    operation = api["paths"][route].get("post")
+    requests = []
 
     @seed(0)
     @settings(
@@ -279,18 +288,20 @@ def test_random_requests_get_no_server_error(client, api, route):
         suppress_health_check=list(HealthCheck),
     )
     @given(st.data())
-    def ask(data):
-        if operation := api["paths"][route].get("post"):
+    def collect(data):
+        if operation:
             schema = operation["requestBody"]["content"]["application/json"]["schema"]
             schema = resolved(data.draw(st.sampled_from(options_of(schema) or [schema])), api)
-            fields = fields_of(data.draw, schema, api)
-            response = post(client, route, fields)
+            requests.append(fields_of(data.draw, schema, api))
         else:
-            fields = data.draw(st.dictionaries(st.text(), st.text()))
-            response = client.get(route, params=fields)
+            requests.append(data.draw(st.dictionaries(st.text(), st.text())))
+
+    def ask(fields):
+        response = post(client, route, fields) if operation else client.get(route, params=fields)
         assert response.status_code < 500, f"{ascii(fields)[:2000]}: {response.text}"
         assert "InternalServerError" not in response.text, ascii(fields)[:2000]
-        statuses.add(response.status_code)
+        return response.status_code
 
-    ask()
-    assert 200 in statuses
+    collect()
+    with ThreadPoolExecutor(4) as threads:  # so that they share the engine's batches
+        assert 200 in set(threads.map(ask, requests))

@@ -1,7 +1,7 @@
 """Try each new grammar, schema or regular expression before the server or the engine does.
 
-Its size says little: the 30 characters of `((a{1,100}){1,100}){1,100}` can hold the engine for
-minutes.
+Its size says little: with `((.{1,100}){1,100}){1,100}`, one token can hold the engine for
+many seconds.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from sparse_backend.limits.refusal import refusal
 
 PARSE_SECONDS = 2.0  # vLLM parses where every client waits
 TRIAL_TOKENS = 32
-TRIALS_AT_ONCE = 2
+TRIALS_AT_ONCE = 4
 REMEMBERED = 4096
 FIELD = "structured output"
 REMEDY = "Simplify the schema, pattern or grammar, or make fewer tools strict."
@@ -50,17 +50,17 @@ class Grammars:
 
     def __init__(self, vllm_config: Any) -> None:
         self._config = vllm_config
+        self._manager = asyncio.ensure_future(asyncio.to_thread(self._new_manager))
 
     async def check(self, params: SamplingParams) -> None:
         key = get_structured_output_key(params.structured_outputs)
-        manager = await asyncio.to_thread(lambda: self._manager)
+        manager = await asyncio.shield(self._manager)
         try:
             await _try_once(key, partial(self._generate, manager, params))
         except trial.TrialError as error:
             raise refusal(FIELD, f"cannot be used: {str(error).strip()}", REMEDY) from None
 
-    @cached_property
-    def _manager(self) -> Any:
+    def _new_manager(self) -> Any:
         manager = StructuredOutputManager(self._config)
         manager._get_backend("xgrammar")  # it reads the vocabulary: here once, not in each child
         return manager

@@ -6,6 +6,7 @@ from sparse_backend.limits.refusal import at_most, refusal
 
 MIB = 1 << 20
 MAX_BYTES = 5 * MIB
+MAX_BYTES_OF_A_LIST = 2 * MIB  # its prompts are tokenized at the same time
 MAX_TOKENS = 1 << 20  # unless the context is longer
 MAX_UNCOUNTED_BYTES = MIB
 AMPLE_BYTES_PER_TOKEN = 8
@@ -23,7 +24,8 @@ async def check(
     sizes = [len(text.encode(errors="replace")) for text in texts]
     # Clients know by vLLM's words, "maximum context length", that they should compact.
     remedy = f"This model's maximum context length is {context} tokens. Shorten the prompt."
-    at_most(MAX_BYTES, sum(sizes), "bytes of text", "prompt", remedy)
+    most_bytes = MAX_BYTES if len(texts) == 1 else MAX_BYTES_OF_A_LIST
+    at_most(most_bytes, sum(sizes), "bytes of text", "prompt", remedy)
     limit = min(limit, max(MAX_TOKENS, context))
     for text, size in zip(texts, sizes, strict=True):
         if size <= max(limit, min(MAX_UNCOUNTED_BYTES, AMPLE_BYTES_PER_TOKEN * context)):

@@ -4,6 +4,7 @@ import gc
 import os
 import resource
 import signal
+import threading
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -13,6 +14,7 @@ MAX_SECONDS = 30
 MAX_MIB = 768
 MAX_MESSAGE_BYTES = 1000
 _PIPE = 3
+_forking = threading.Lock()  # filelock, which vLLM imports, refuses two forks at once
 
 
 class TrialError(Exception):
@@ -33,8 +35,9 @@ def run(work: Callable[[], object]) -> None:
     reader, writer = os.pipe()
     with os.fdopen(reader, "rb") as pipe:
         try:
-            if not (child := os.fork()):
-                _be_the_child(work, writer)
+            with _forking:
+                if not (child := os.fork()):
+                    _be_the_child(work, writer)
         finally:
             os.close(writer)
         message = pipe.read().decode(errors="replace")
