@@ -62,11 +62,10 @@ def shapes(route: str, context: int) -> Iterator[tuple[str, Fields]]:
     yield "stop string", saying("a") | {"stop": digits}
     yield "ignored field", saying("a") | {"other": digits + "\U0001f600"}
 
-    most_text = text.MAX_BYTES - ENVELOPE
+    most_text = text.most_bytes(context) - ENVELOPE
     yield "most text, truncated", saying(digits[:most_text]) | truncated
     yield "most text in long tokens", saying(" " * most_text) | truncated
-    prose = " international" * min(context, most_text // 20)
-    yield "most text and tokens", saying((prose[: most_text // 2] + digits[:context])) | truncated
+    yield "most text and tokens", saying(digits[: context * 7 // 8].ljust(most_text)) | truncated
     yield "full context of digits", saying(digits[: context - ENVELOPE])
     yield "most negative token ids", {field: [-1] * (body.MAX_PUNCTUATION + context - ENVELOPE)}
     yield "most messages", {field: [MESSAGE] * body.MAX_ENTRIES["messages"]}

@@ -22,7 +22,7 @@ def spin():
     [
         (spin, "processor time"),
         (lambda: time.sleep(600), "limit of 2 s"),
-        (lambda: bytearray(1 << 30), "768 MiB"),
+        (lambda: bytearray(1 << 30), "512 MiB"),
         (lambda: os.kill(os.getpid(), 9), "crashes"),
     ],
 )

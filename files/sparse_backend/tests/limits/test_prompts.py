@@ -29,11 +29,11 @@ def test_a_full_context_of_long_tokens_passes():
 def test_counting_stops_soon_after_the_limit():
     pieces = []
     with pytest.raises(VLLMValidationError, match="maximum context length is 131072"):
-        counted(["a" * text.MAX_BYTES], 1, pieces)
+        counted(["a" * 2 * text.MIB], 1, pieces)
     assert sum(map(len, pieces)) == CONTEXT + text.PIECE_CHARACTERS
 
 
-@pytest.mark.parametrize("texts", [["é" * (text.MAX_BYTES // 2 + 1)], ["a" * text.MIB] * 3])
+@pytest.mark.parametrize("texts", [["é" * (text.MIB + 1)], ["a" * text.MIB] * 3])
 def test_too_many_bytes_never_reach_the_tokenizer(texts):
     pieces = []
     with pytest.raises(VLLMValidationError, match="bytes of text"):

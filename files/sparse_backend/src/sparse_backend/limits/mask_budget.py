@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-SECONDS_PER_MASK = 0.05
+SECONDS_PER_MASK = 0.1
 RESERVE_SECONDS = 1.0
 
 

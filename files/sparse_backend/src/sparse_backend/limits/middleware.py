@@ -1,5 +1,8 @@
 """Check each body before vLLM reads it, and answer a refusal in the shape of the route's API."""
 
+import asyncio
+import ctypes
+
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -12,6 +15,7 @@ from sparse_backend.limits import admission, body, grammar
 ANTHROPIC_ROUTES = ("/v1/messages", "/v1/messages/count_tokens")
 OPENAI_ROUTES = ("/v1/completions", "/v1/chat/completions", "/v1/responses")
 ROUTES = (*ANTHROPIC_ROUTES, *OPENAI_ROUTES, "/tokenize", "/detokenize")
+LARGE_BODY_BYTES = 512 << 10
 
 
 class RequestLimits:
@@ -28,6 +32,7 @@ class RequestLimits:
             return None
         except VLLMValidationError as error:
             return await _answer(error, route)(scope, receive, send)
+        is_large = len(unread[0]) > LARGE_BODY_BYTES
 
         async def receive_again() -> Message:
             return {"type": "http.request", "body": unread.pop()} if unread else await receive()
@@ -41,6 +46,8 @@ class RequestLimits:
                 raise
         finally:
             admission.current.reset(previous)
+            if is_large:  # or each of the tokenizer's threads keeps the most that it ever took
+                asyncio.get_running_loop().run_in_executor(None, ctypes.CDLL(None).malloc_trim, 0)
         if held.refusal:
             await _answer(held.refusal, route)(scope, receive, send)
         return None

@@ -5,13 +5,17 @@ from collections.abc import Awaitable, Callable, Sequence
 from sparse_backend.limits.refusal import at_most, refusal
 
 MIB = 1 << 20
-MAX_BYTES = 5 * MIB
-MAX_BYTES_OF_A_LIST = 2 * MIB  # its prompts are tokenized at the same time
+BYTES_FOR_ANY_CONTEXT, BYTES_FOR_THE_LONGEST = 2 * MIB, 5 * MIB
 MAX_TOKENS = 1 << 20  # unless the context is longer
 MAX_UNCOUNTED_BYTES = MIB
 AMPLE_BYTES_PER_TOKEN = 8
 PIECE_CHARACTERS = 16_384
 TOKENS_ADDED_BY_A_CUT = 8
+
+
+def most_bytes(context: int) -> int:
+    wanted = 2 * AMPLE_BYTES_PER_TOKEN * context
+    return min(BYTES_FOR_THE_LONGEST, max(BYTES_FOR_ANY_CONTEXT, wanted))
 
 
 async def check(
@@ -24,8 +28,9 @@ async def check(
     sizes = [len(text.encode(errors="replace")) for text in texts]
     # Clients know by vLLM's words, "maximum context length", that they should compact.
     remedy = f"This model's maximum context length is {context} tokens. Shorten the prompt."
-    most_bytes = MAX_BYTES if len(texts) == 1 else MAX_BYTES_OF_A_LIST
-    at_most(most_bytes, sum(sizes), "bytes of text", "prompt", remedy)
+    # The prompts of a list are tokenized at the same time.
+    most = most_bytes(context) if len(texts) == 1 else BYTES_FOR_ANY_CONTEXT
+    at_most(most, sum(sizes), "bytes of text", "prompt", remedy)
     limit = min(limit, max(MAX_TOKENS, context))
     for text, size in zip(texts, sizes, strict=True):
         if size <= max(limit, min(MAX_UNCOUNTED_BYTES, AMPLE_BYTES_PER_TOKEN * context)):

@@ -11,7 +11,7 @@ from typing import NoReturn
 import psutil
 
 MAX_SECONDS = 30
-MAX_MIB = 768
+MAX_MIB = 512
 MAX_MESSAGE_BYTES = 1000
 _PIPE = 3
 _forking = threading.Lock()  # filelock, which vLLM imports, refuses two forks at once
@@ -56,6 +56,7 @@ def _be_the_child(work: Callable[[], object], writer: int) -> NoReturn:
     status = 1
     try:
         gc.disable()  # the parent's objects must not be finalized here
+        os.nice(10)
         os.dup2(writer, _PIPE)
         os.closerange(_PIPE + 1, os.sysconf("SC_OPEN_MAX"))  # or clients' connections stay open
         memory = psutil.Process().memory_info().data + (MAX_MIB << 20)
