@@ -22,8 +22,9 @@ def stage(release: Release) -> None:
         require_space(folder, START_BYTES, "a start")
     if release.manifest["gpus"]:
         devices.create_device_nodes()
-    quietly = "VLLM_LOGGING_LEVEL=ERROR"  # so that a mistake is not buried in notices
-    command = (quietly, "python", "-m", "sparse_backend.precompile", f"{release.path}/serve.yaml")
+    # So that a mistake is not buried in notices.
+    quietly = ("VLLM_LOGGING_LEVEL=ERROR", "TORCH_LOGS=-torch", "PYTHONWARNINGS=ignore")
+    command = (*quietly, "python", "-m", "sparse_backend.precompile", f"{release.path}/serve.yaml")
     with ThreadPoolExecutor() as pool:
         warming = pool.submit(page_cache.warm, Path(release.manifest["model"]["path"]))
         run(*sandboxed(release, *command, seconds=TIMEOUT))

@@ -1,6 +1,7 @@
 """The entry points that vLLM calls in each of its processes."""
 
 import os
+import sys
 
 
 def cpu_platform() -> str | None:
@@ -26,5 +27,7 @@ def register() -> None:
         register_gpu_models()
     attention.register()
     table.apply(table.When.ALWAYS)
+    if "uvicorn" in sys.modules:
+        table.apply(table.When.API_SERVER)
     register_quantization_config(GGUF_FORMAT)(GGUFQuantization)
     register_model_loader(GGUF_FORMAT)(GGUFLoader)

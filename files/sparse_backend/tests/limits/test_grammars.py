@@ -6,7 +6,7 @@ import xgrammar
 from vllm.v1.structured_output.backend_xgrammar import XgrammarGrammar
 
 from sparse_backend.limits import trial
-from sparse_backend.patches.slow_grammars import end_slow_grammars
+from sparse_backend.patches import table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork.*:DeprecationWarning")
 
@@ -51,6 +51,6 @@ def tokens_accepted(ebnf, most):
 
 
 def test_the_engine_ends_only_a_grammar_that_gets_ever_slower():
-    end_slow_grammars()
+    table.apply(table.When.ALWAYS)
     assert tokens_accepted('root ::= "a"+', 5000) == 5000
     assert 0 < tokens_accepted('root ::= root root | "a"', 5000) < 5000

@@ -28,7 +28,8 @@ FLAGS = {
     "tool-call-parser": "glm47",
     "enable-auto-tool-choice": True,
 }
-GATEWAY = yaml.safe_load((PROJECT / "roles/gateway/defaults/main.yml").read_text())
+GATEWAY = yaml.safe_load((PROJECT / "roles/gateway/meta/argument_specs.yml").read_text())
+ROUTES = GATEWAY["argument_specs"]["main"]["options"]["gateway_routes"]["default"]
 NEVER_SECONDS = 120
 HELLO = [{"role": "user", "content": "Hi"}]
 SMALLEST = {
@@ -274,7 +275,7 @@ def bystander(server):
 
 
 @pytest.mark.usefixtures("bystander")
-@pytest.mark.parametrize("route", GATEWAY["gateway_routes"])
+@pytest.mark.parametrize("route", ROUTES)
 def test_random_requests_get_no_server_error(client, api, route):
     operation = api["paths"][route].get("post")
     requests = []

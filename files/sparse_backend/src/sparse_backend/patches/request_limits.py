@@ -15,12 +15,11 @@ from sparse_backend.limits import admission, sampling, text
 from sparse_backend.limits.grammar import Grammars
 from sparse_backend.limits.middleware import ROUTES, RequestLimits
 from sparse_backend.limits.validation import stop_at_first_error
-from sparse_backend.patches.checked import patch, require
 
 Coroutine = Callable[..., Awaitable[Any]]
 
 
-def _with_body_limits(add_middleware: Callable[..., None]) -> Callable[..., None]:
+def with_body_limits(add_middleware: Callable[..., None]) -> Callable[..., None]:
     def add(args: Any, app: Any, supported_tasks: Any) -> None:
         app.add_middleware(RequestLimits)  # the innermost: after vLLM's check of the key
         for route in app.routes:
@@ -31,7 +30,7 @@ def _with_body_limits(add_middleware: Callable[..., None]) -> Callable[..., None
     return add
 
 
-def _with_text_limits(tokenize: Coroutine) -> Coroutine:
+def with_text_limits(tokenize: Coroutine) -> Coroutine:
     async def checked(self: Any, prompts: Any, params: Any) -> Any:
         async def count(piece: str) -> int:
             tokens = await asyncio.get_running_loop().run_in_executor(
@@ -49,7 +48,7 @@ def _with_text_limits(tokenize: Coroutine) -> Coroutine:
     return checked
 
 
-def _with_sampling_limits(process_inputs: Callable[..., Any]) -> Callable[..., Any]:
+def with_sampling_limits(process_inputs: Callable[..., Any]) -> Callable[..., Any]:
     def checked(self: Any, *arguments: Any, **options: Any) -> Any:
         request = process_inputs(self, *arguments, **options)
         for field in ("request_id", "session_id", "cache_salt"):
@@ -70,7 +69,7 @@ def _grammars(engine: Any) -> Grammars:
     return Grammars(engine.vllm_config)
 
 
-def _with_admission(add_request: Coroutine) -> Coroutine:
+def with_admission(add_request: Coroutine) -> Coroutine:
     async def admit(self: Any, request_id: str, prompt: Any, params: Any, **options: Any) -> Any:
         sampling.check_sendable("chat_template_kwargs", options.get("reasoning_parser_kwargs"))
         if getattr(params, "structured_outputs", None):
@@ -92,45 +91,3 @@ def _with_admission(add_request: Coroutine) -> Coroutine:
         return queue
 
     return reported
-
-
-def limit_requests() -> None:
-    why = "refuse requests that would stop or stall the engine"
-    require(
-        "vllm.v1.structured_output:StructuredOutputManager._get_backend",
-        "self backend_name",
-        why=why,
-    )
-    require(
-        "vllm.sampling_params:SamplingParams._validate_structured_outputs",
-        "self model_config structured_outputs_config tokenizer",
-        why=why,
-    )
-    patch(
-        "vllm.entrypoints.launchers.app:init_entrypoints_middleware",
-        _with_body_limits,
-        "args app supported_tasks",
-        why=why,
-    )
-    patch(
-        "vllm.renderers.base:BaseRenderer.tokenize_prompts_async",
-        _with_text_limits,
-        "self prompts params",
-        why=why,
-    )
-    patch(
-        "vllm.v1.engine.input_processor:InputProcessor.process_inputs",
-        _with_sampling_limits,
-        "self request_id prompt params supported_tasks arrival_time lora_request "
-        "tokenization_kwargs trace_headers priority data_parallel_rank resumable session_id "
-        "kv_hints",
-        why=why,
-    )
-    patch(
-        "vllm.v1.engine.async_llm:AsyncLLM.add_request",
-        _with_admission,
-        "self request_id prompt params arrival_time lora_request tokenization_kwargs "
-        "trace_headers priority data_parallel_rank session_id prompt_text reasoning_ended "
-        "reasoning_parser_kwargs kv_hints",
-        why=why,
-    )

@@ -7,16 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from sparse_backend.limits.mask_budget import MaskBudget
-from sparse_backend.patches.checked import patch
-
-GRAMMAR = "vllm.v1.structured_output.backend_xgrammar:XgrammarGrammar"
 
 
 def _budget(grammar: Any) -> MaskBudget:
     return vars(grammar).setdefault("mask_budget", MaskBudget())
 
 
-def _timed(fill_bitmask: Callable[..., None]) -> Callable[..., None]:
+def timed_masks(fill_bitmask: Callable[..., None]) -> Callable[..., None]:
     def timed(self: Any, bitmask: Any, idx: int) -> None:
         _budget(self).earn()
         with _budget(self).charging():
@@ -25,15 +22,9 @@ def _timed(fill_bitmask: Callable[..., None]) -> Callable[..., None]:
     return timed
 
 
-def _while_in_time(accept_tokens: Callable[..., bool]) -> Callable[..., bool]:
+def while_in_time(accept_tokens: Callable[..., bool]) -> Callable[..., bool]:
     def accept(self: Any, request_id: str, tokens: list[int]) -> bool:
         with _budget(self).charging():
             return not _budget(self).spent and accept_tokens(self, request_id, tokens)
 
     return accept
-
-
-def end_slow_grammars() -> None:
-    why = "end a request whose grammar slows every other"
-    patch(f"{GRAMMAR}.fill_bitmask", _timed, "self bitmask idx", why=why)
-    patch(f"{GRAMMAR}.accept_tokens", _while_in_time, "self request_id tokens", why=why)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import Enum, auto
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from sparse_backend.patches import (
@@ -10,12 +11,14 @@ from sparse_backend.patches import (
     fused_layers,
     other_ggufs,
     sampler_warm_up,
+    slow_grammars,
 )
 from sparse_backend.patches.checked import patch, require
 
 
 class When(Enum):
     ALWAYS = auto()
+    API_SERVER = auto()
     OUR_ATTENTION = auto()  # once a layer is built with our backend chosen
     OUR_ATTENTION_ON_A_GPU = auto()
     CPU_WORKER = auto()
@@ -47,7 +50,13 @@ def _prepare_for_our_attention(on_a_gpu: bool) -> None:
         apply(When.OUR_ATTENTION_ON_A_GPU)
 
 
+def _request_limit(name: str) -> Callable[[Any], Any]:
+    """Imported on use, since the engine and its workers need not import the web server."""
+    return lambda stock: getattr(import_module(f"{__package__}.request_limits"), name)(stock)
+
+
 _GLM = "vllm.models.deepseek_v32"
+_GRAMMAR = "vllm.v1.structured_output.backend_xgrammar:XgrammarGrammar"
 
 PATCHES = [
     Patch(
@@ -82,6 +91,64 @@ PATCHES = [
         "self vllm_config model_config prefix",
         "refuse a GGUF that would be split wrongly",
         other_ggufs.on_one_rank_only,
+    ),
+    Patch(
+        When.ALWAYS,
+        f"{_GRAMMAR}.fill_bitmask",
+        "self bitmask idx",
+        "time a grammar's work for each token",
+        slow_grammars.timed_masks,
+    ),
+    Patch(
+        When.ALWAYS,
+        f"{_GRAMMAR}.accept_tokens",
+        "self request_id tokens",
+        "end a request whose grammar slows every other",
+        slow_grammars.while_in_time,
+    ),
+    Patch(
+        When.API_SERVER,
+        "vllm.entrypoints.launchers.app:init_entrypoints_middleware",
+        "args app supported_tasks",
+        "refuse a body that would stall the server or fill its memory",
+        _request_limit("with_body_limits"),
+    ),
+    Patch(
+        When.API_SERVER,
+        "vllm.renderers.base:BaseRenderer.tokenize_prompts_async",
+        "self prompts params",
+        "refuse a prompt that is too long, before it is tokenized",
+        _request_limit("with_text_limits"),
+    ),
+    Patch(
+        When.API_SERVER,
+        "vllm.v1.engine.input_processor:InputProcessor.process_inputs",
+        "self request_id prompt params supported_tasks arrival_time lora_request "
+        "tokenization_kwargs trace_headers priority data_parallel_rank resumable session_id "
+        "kv_hints",
+        "refuse sampling settings that would stop the engine",
+        _request_limit("with_sampling_limits"),
+    ),
+    Patch(
+        When.API_SERVER,
+        "vllm.v1.engine.async_llm:AsyncLLM.add_request",
+        "self request_id prompt params arrival_time lora_request tokenization_kwargs "
+        "trace_headers priority data_parallel_rank session_id prompt_text reasoning_ended "
+        "reasoning_parser_kwargs kv_hints",
+        "try a grammar first, and refuse a stream before it begins",
+        _request_limit("with_admission"),
+    ),
+    Patch(
+        When.API_SERVER,
+        "vllm.v1.structured_output:StructuredOutputManager._get_backend",
+        "self backend_name",
+        "compile a grammar on trial",
+    ),
+    Patch(
+        When.API_SERVER,
+        "vllm.sampling_params:SamplingParams._validate_structured_outputs",
+        "self model_config structured_outputs_config tokenizer",
+        "parse a grammar on trial",
     ),
     Patch(
         When.OUR_ATTENTION,
