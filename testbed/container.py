@@ -54,7 +54,7 @@ class Container:
     def is_running(self) -> bool:
         return bool(podman("ps", "--quiet", f"--filter=name={self.id}"))
 
-    def create(self, suite: str = "bookworm", *podman_options: str) -> "Container":
+    def create(self, suite: str = "bookworm", *podman_options: str) -> Container:
         """Boot a fresh container, in place of any with this name."""
         self.remove()
         with exclusive():

@@ -14,7 +14,7 @@ class Machine(host.Host):
     disks: dict[str, int] = field(default_factory=dict)  # free bytes, by mount point
 
     @classmethod
-    def bare(cls, root: Path, system: str = "ubuntu 24.04", gpus: int = 8) -> "Machine":
+    def bare(cls, root: Path, system: str = "ubuntu 24.04", gpus: int = 8) -> Machine:
         machine = cls(root, disks={"/": 2 << 40, "/dev/shm": 1 << 38})
         name, version = system.split()
         machine.write("/etc/os-release", f'ID={name}\nID_LIKE=debian\nVERSION_ID="{version}"\n')
@@ -44,7 +44,7 @@ class Machine(host.Host):
         installed: str | None = None,
         is_open: bool = True,
         gpus: int = 8,
-    ) -> "Machine":
+    ) -> Machine:
         kind = "Open Kernel Module for x86_64" if is_open else "x86_64 Kernel Module"
         self.write("/proc/driver/nvidia/version", f"NVRM version: NVIDIA UNIX {kind}  {loaded}  \n")
         self.with_files(installed or loaded)
@@ -56,7 +56,7 @@ class Machine(host.Host):
             self.path(f"/dev/{node}").symlink_to("/dev/null")
         return self
 
-    def with_files(self, version: str) -> "Machine":
+    def with_files(self, version: str) -> Machine:
         """The driver is on disk, whatever is loaded."""
         self.write(f"/usr/lib/libcuda.so.{version}", "")
         self.path("/usr/lib/libcuda.so.1").symlink_to(f"libcuda.so.{version}")

@@ -46,7 +46,7 @@ class Site:
         """The `tokens` of a prompt beyond top-k, and transformers' `logprobs` for them."""
         return json.loads((self.folder / "tiny/expected.json").read_text())["scores"]
 
-    def create(self, *suites: str, converted: str | None = None) -> "Site":
+    def create(self, *suites: str, converted: str | None = None) -> Site:
         """Boot a container of each Debian suite, with the tiny model on its disk.
 
         With `converted`, llama.cpp's own tools make the model, in that form.

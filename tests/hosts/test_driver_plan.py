@@ -2,11 +2,11 @@ import re
 from pathlib import Path
 
 import pytest
-import yaml
 from ansible_collections.glmserve.deploy.plugins.module_utils.common import host
 from ansible_collections.glmserve.deploy.plugins.module_utils.nvidia import driver, toolkit
 
 from testbed.machine import Machine
+from testbed.specs import spec_for
 
 ROLES = Path(__file__).parents[2] / "roles"
 
@@ -165,5 +165,4 @@ def test_toolkits_stand_side_by_side_and_the_service_gets_pytorchs_major(tmp_pat
 def test_the_toolkit_defaults_agree_with_the_lock_and_the_role():
     lock = (ROLES / "python_env/files/requirements.txt").read_text()
     assert int(re.search(r"^cuda-toolkit==(\d+)", lock, re.M)[1]) == toolkit.PYTORCH_CUDA_MAJOR
-    defaults = yaml.safe_load((ROLES / "cuda_toolkit/defaults/main.yml").read_text())
-    assert defaults["cuda_toolkit_versions"] == toolkit.DEFAULT_VERSIONS
+    assert toolkit.toolkit_problems(spec_for().nvidia.toolkits) == []

@@ -12,7 +12,7 @@ from testbed.observe import (
 )
 from testbed.site import Site
 
-pytestmark = [pytest.mark.server, pytest.mark.slow]
+pytestmark = [pytest.mark.server, pytest.mark.slow, pytest.mark.two_hosts]
 
 OWN_SITE = "import urllib.request as web; print(web.urlopen('http://127.0.0.1').status)"
 

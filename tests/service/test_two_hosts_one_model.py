@@ -16,7 +16,7 @@ from testbed.observe import (
 )
 from testbed.site import Site
 
-pytestmark = [pytest.mark.server, pytest.mark.slow]
+pytestmark = [pytest.mark.server, pytest.mark.slow, pytest.mark.two_hosts]
 
 ON_THE_FOLLOWER = "import socket\nif '-pair2-' in socket.gethostname():\n    exec({!r})"
 CONNECT = "import socket, sys; socket.create_connection((sys.argv[1], sys.argv[2]), 5)"

@@ -26,8 +26,9 @@ from devtools.server import MODEL_NAME, PROJECT, Server, rendered, serving
 from devtools.synthetic import write_model
 from sparse_backend.limits import body, text
 
-GATEWAY = yaml.safe_load((PROJECT / "roles/gateway/defaults/main.yml").read_text())
-LARGEST = GATEWAY["gateway_max_body_mib"] << 20
+SPECS = yaml.safe_load((PROJECT / "roles/gateway/meta/argument_specs.yml").read_text())
+GATEWAY = SPECS["argument_specs"]["main"]["options"]
+LARGEST = GATEWAY["gateway_max_body_mib"]["default"] << 20
 ENVELOPE = 1024  # bytes left for the rest of a body
 FLAGS = {"tool-call-parser": "glm47", "enable-auto-tool-choice": True}
 BRIEF = {"model": MODEL_NAME, "max_tokens": 1, "max_output_tokens": 1}
@@ -111,7 +112,7 @@ def measure(server: Server, processes: list[psutil.Process], context: int) -> No
     print("MB is the peak over the server's memory before the first body, so it includes leaks.")
     print(f"{'route':<26} {'body':<30}   MiB status  seconds    MB  bystander")
     idle = resident_bytes(processes)
-    for route in GATEWAY["gateway_routes"]:
+    for route in GATEWAY["gateway_routes"]["default"]:
         for name, fields in shapes(route, context):
             content, done = encoded(BRIEF | NOT_FOR_THE_MODEL | fields), threading.Event()
             with ThreadPoolExecutor() as threads:

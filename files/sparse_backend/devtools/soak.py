@@ -52,7 +52,7 @@ class Soak:
             asking = self.ask(prompt, rng.randint(1, _MOST_NEW_TOKENS), sampling)
             try:
                 await asyncio.wait_for(asking, patience)
-            except asyncio.TimeoutError:
+            except TimeoutError:
                 self.counts["cancelled"] += 1
 
     async def ask(self, prompt: list[int], new_tokens: int, sampling: dict[str, float]) -> None:

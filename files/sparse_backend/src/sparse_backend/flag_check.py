@@ -107,7 +107,7 @@ def unresolved_names(flags: Any) -> Iterator[str]:
 
 def _values(flags: Any, names: Collection[str]) -> Iterator[tuple[str, str]]:
     for name in names:
-        value = getattr(flags, name)
+        value = getattr(flags, name, None)  # argparse leaves some out unless they are given
         for each in value if isinstance(value, list) else [value]:
             if each:
                 yield name.replace("_", "-"), each

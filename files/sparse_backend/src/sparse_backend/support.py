@@ -1,10 +1,9 @@
 """Reads support.toml: what the plugin serves, and what it cannot."""
 
+import tomllib
 from importlib import resources
 from operator import attrgetter
 from typing import Any
-
-import tomllib
 
 from sparse_backend.errors import refuse
 
