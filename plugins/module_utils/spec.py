@@ -101,5 +101,12 @@ class Spec:
 
     @classmethod
     def from_record(cls, record: Record) -> Spec:
-        parts = (Model, Layout, Service, Gateway, Nvidia, Software, Preflight)
-        return cls(*(part(**record[part.__name__.lower()]) for part in parts))
+        return cls(
+            Model(**record["model"]),
+            Layout(**record["layout"]),
+            Service(**record["service"]),
+            Gateway(**record["gateway"]),
+            Nvidia(**record["nvidia"]),
+            Software(**record["software"]),
+            Preflight(**record["preflight"]),
+        )

@@ -21,7 +21,7 @@ for path in map(pathlib.Path, sys.argv[1:]):
     try:
         check(path)
         path.write_text("")
-    except (ValueError, TypeError) as error:
+    except SystemExit as error:
         path.write_text(str(error))
 """
 CASES = [

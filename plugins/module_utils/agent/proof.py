@@ -70,7 +70,7 @@ def _prove(release: Release) -> None:
     questions = manifest.get("gate")
     if not questions:
         raise Refusal(f"Release {release.id} has lost its gate. Run the site playbook.")
-    timeout = read_or_forget(paths.SETTINGS).get("gate_timeout", manifest["start_timeout"])
+    timeout = read_or_forget(paths.SETTINGS).get("gate_timeout") or manifest["start_timeout"]
     results = run_gate(client.engine(timeout, door.pin_candidate()), questions)
     _note(gate=results)
     if any(result["problem"] for result in results):

@@ -22,7 +22,7 @@ from .profile import validate_profile
 from .settings import SECRETS, Problems, is_text, read_setting
 
 SHIPPED_PROFILES = declared.COLLECTION / "roles/model_store/profiles"
-NO_PROFILE = {"source": {}, "serve": {}, "gate": []}
+NO_PROFILE: Record = {"source": {}, "serve": {}, "gate": []}
 
 
 @dataclass

@@ -31,7 +31,16 @@ def _raise_without_usage(message: str) -> NoReturn:
 
 
 def check(config: Path) -> "tuple[VllmConfig, Plan | None]":
-    """vLLM's configuration, and the loader's plan for a GGUF."""
+    """vLLM's configuration, and the loader's plan for a GGUF. Exits at a mistake."""
+    from vllm.exceptions import VLLMClientError
+
+    try:
+        return _checked(config)
+    except (ValueError, TypeError, VLLMClientError) as error:
+        sys.exit(str(error))
+
+
+def _checked(config: Path) -> "tuple[VllmConfig, Plan | None]":
     from vllm.engine.arg_utils import AsyncEngineArgs
     from vllm.entrypoints.common.cli_args import make_arg_parser, validate_parsed_serve_args
     from vllm.utils.argparse_utils import FlexibleArgumentParser
@@ -63,10 +72,7 @@ def main() -> None:
 
     from sparse_backend import attention
 
-    try:
-        vllm_config, plan = check(config)
-    except (ValueError, TypeError) as error:
-        sys.exit(str(error))
+    vllm_config, plan = check(config)
     gc.freeze()
     gc.enable()
     if not current_platform.is_cuda():
