@@ -65,7 +65,7 @@ def server_log(container: Container) -> str:
     return container.run("journalctl", "--output=cat", f"_SYSTEMD_INVOCATION_ID={run_id}")
 
 
-def wait_for(condition: Callable[[], object], seconds: float = 900, interval: float = 1) -> None:
+def wait_for(condition: Callable[[], object], seconds: float = 900, interval: float = 2) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:

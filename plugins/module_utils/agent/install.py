@@ -20,7 +20,7 @@ PACKAGE = "glmserve_host"
 FOLLOWER = "glmserve-follower.socket"
 UNITS = Path("/etc/systemd/system")
 LAUNCHER = f"""\
-#!/usr/bin/python3 -IB
+#!/usr/bin/python3 -I
 import os
 import sys
 

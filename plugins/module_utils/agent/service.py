@@ -24,7 +24,8 @@ def state() -> str:
 def running() -> Release | None:
     """The release of the process that is there now, whatever unit systemd has been given since."""
     with suppress(OSError):
-        return Release(Path("/proc", unit_property(UNIT, "MainPID"), "cwd").readlink().name)
+        folder = Path("/proc", unit_property(UNIT, "MainPID"), "cwd").readlink()
+        return Release(folder.name) if folder.name else None  # it is forked in /
     return None
 
 

@@ -9,6 +9,7 @@ from .settings import Problems
 RESERVED_VARIABLES = {
     "PYTHONPATH": "it selects the release's plugin",
     "SPARSE_BACKEND_CPU": "set glmserve_device",
+    "VLLM_USE_RUST_FRONTEND": "that server lacks the limits on requests",
     "VLLM_API_KEY": "set gateway_api_keys",
 }
 

@@ -8,15 +8,15 @@
       - benchmark_requests_per_client
       - benchmark_kernels
       - benchmark_folder
-  register: _benchmark
+  register: _benchmark_checked
 
 - name: Measure each prompt length at each concurrency
   glmserve.deploy.load_test:
     context: "{{ item[0] }}"
     concurrency: "{{ item[1] }}"
-    output_tokens: "{{ _benchmark.settings.benchmark_output_tokens }}"
-    requests_per_client: "{{ _benchmark.settings.benchmark_requests_per_client }}"
-  loop: "{{ _benchmark.settings.benchmark_contexts | product(_benchmark.settings.benchmark_concurrencies) }}"
+    output_tokens: "{{ _benchmark_checked.settings.benchmark_output_tokens }}"
+    requests_per_client: "{{ _benchmark_checked.settings.benchmark_requests_per_client }}"
+  loop: "{{ _benchmark_checked.settings.benchmark_contexts | product(_benchmark_checked.settings.benchmark_concurrencies) }}"
   loop_control:
     label: "{{ item[0] }} tokens, {{ item[1] }} at once"
   register: _benchmark_points
@@ -24,7 +24,7 @@
 - name: Time the kernels, with the service stopped
   glmserve.deploy.cut_over:
     time_kernels: true
-  when: _benchmark.settings.benchmark_kernels
+  when: _benchmark_checked.settings.benchmark_kernels
   register: _benchmark_pause
 
 - name: Bring back the results
@@ -33,7 +33,7 @@
   vars:
     _benchmark_runs: "{{ _benchmark_points.results[-1].runs }}"
     _benchmark_kernels: "{{ _benchmark_pause.deployment.kernels | default(none) }}"
-    _benchmark_folder: "{{ [lookup('ansible.builtin.env', 'PWD'), _benchmark.settings.benchmark_folder | expanduser] | path_join }}"
+    _benchmark_folder: "{{ [lookup('ansible.builtin.env', 'PWD'), _benchmark_checked.settings.benchmark_folder | expanduser] | path_join }}"
   block:
     - name: Create the folder
       ansible.builtin.file:

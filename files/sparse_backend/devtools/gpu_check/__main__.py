@@ -9,7 +9,7 @@ import triton
 
 from devtools.gpu_check import eight_ranks, fit, one_rank
 
-CHECKS = {"one-rank": one_rank.check, "eight-ranks": eight_ranks.check, "fit": fit.check}
+CHECKS = {"fit": fit.check, "one-rank": one_rank.check, "eight-ranks": eight_ranks.check}
 
 
 def main() -> None:
@@ -23,8 +23,7 @@ def main() -> None:
         parser.error(f"{arguments.folder} is not empty. Name a new folder.")
     print(f"PyTorch {torch.__version__}, Triton {triton.__version__}", flush=True)
     passed = True
-    # The fit comes first: it needs a GPU on which this process holds nothing yet.
-    for name in sorted(arguments.only, key=lambda name: name != "fit"):
+    for name in arguments.only:
         folder = arguments.folder.resolve() / name
         folder.mkdir(parents=True)
         for holds, claim in CHECKS[name](folder):

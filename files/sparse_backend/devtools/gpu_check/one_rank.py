@@ -27,7 +27,7 @@ from plugins.module_utils.gguf.merge import merge
 
 LARGEST_RATIO = 2.5  # of our error to stock vLLM's
 USERS = 32
-SAMPLING = claims.SAMPLING | {"max_tokens": 256}
+SAMPLING: dict[str, Any] = claims.SAMPLING | {"max_tokens": 256}
 CONFIG, PROMPT_TOKENS = configs.one_rank(4), 8192
 SCORED_PROMPTS = 2
 # The other servers share the GPU, and need no graphs.

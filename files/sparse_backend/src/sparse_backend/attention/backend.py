@@ -6,9 +6,9 @@ import torch
 from vllm.config import get_current_vllm_config
 from vllm.logger import init_logger
 from vllm.model_executor.layers.attention.sparse_mla_attention import SharedTopkIndicesBuffer
-from vllm.v1.attention.backend import AttentionBackend, AttentionLayer, MLAAttentionImpl
+from vllm.v1.attention.backend import AttentionBackend, MLAAttentionImpl, MultipleOf
 from vllm.v1.attention.backends.mla.sparse_utils import align_blocks_to_rows, flat_kv_row_view
-from vllm.v1.kv_cache_interface import AttentionSpec
+from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheSpec
 
 from sparse_backend.attention.batch import Batch, BatchBuilder
 from sparse_backend.kernels.cache import PAGE, ROW, Pages
@@ -35,7 +35,9 @@ class TritonMLASparseBackend(AttentionBackend):
         return BatchBuilder
 
     @staticmethod
-    def get_supported_kernel_block_sizes(kv_cache_spec: AttentionSpec | None = None) -> list[int]:
+    def get_supported_kernel_block_sizes(
+        kv_cache_spec: KVCacheSpec | None = None,
+    ) -> list[int | MultipleOf]:
         return [PAGE]
 
     @classmethod
@@ -60,6 +62,7 @@ class TritonMLASparseBackend(AttentionBackend):
 
 
 class TritonMLASparseImpl(MLAAttentionImpl[Batch], SharedTopkIndicesBuffer):
+    topk_indices_buffer: torch.Tensor
     is_sparse = True
     supports_dense_mha_prefill = False
     supports_pcp = False
@@ -90,7 +93,7 @@ class TritonMLASparseImpl(MLAAttentionImpl[Batch], SharedTopkIndicesBuffer):
         q: Query,
         kv_c_and_k_pe_cache: torch.Tensor,
         attn_metadata: Batch,
-        layer: AttentionLayer,
+        layer: Any,
         tokens: slice | None = None,
     ) -> tuple[torch.Tensor, None]:
         """`q` holds the batch's `tokens`: all of them, unless given."""

@@ -40,6 +40,7 @@ class Batch(AttentionMetadata):
 
 
 class BatchBuilder(AttentionMetadataBuilder[Batch]):
+    reorder_batch_threshold: int
     _cudagraph_support: ClassVar[AttentionCGSupport] = AttentionCGSupport.UNIFORM_BATCH
     supports_draft_decode_metadata_update = True
 

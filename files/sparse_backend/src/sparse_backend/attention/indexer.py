@@ -32,7 +32,7 @@ class TritonIndexerBackend(DeepseekV32IndexerBackend):
     """vLLM's indexer cache without its DeepGEMM schedule."""
 
     @staticmethod
-    def get_builder_cls() -> type[BatchBuilder]:
+    def get_builder_cls() -> type[BatchBuilder]:  # type: ignore[override]  # any builder will do
         return BatchBuilder
 
     @classmethod
@@ -46,13 +46,16 @@ class TritonIndexerCache(DeepseekV32IndexerCache):
 
 
 class ThinLinearMethod(UnquantizedLinearMethod):
-    def apply(self, layer: Any, x: torch.Tensor, bias: None = None) -> torch.Tensor:
+    def apply(self, layer: Any, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+        assert bias is None
         out = x.new_empty(len(x), len(layer.weight))
         product(x.contiguous()[:, None], layer.weight.T[None], out[:, None])
         return out
 
 
 class TritonIndexer(DeepseekV32Indexer):
+    wk_weights_proj: Any
+    topk_indices_buffer: torch.Tensor
     indexer_cache_cls = TritonIndexerCache
 
     def __init__(self, vllm_config: VllmConfig, *args: Any, **kwargs: Any) -> None:

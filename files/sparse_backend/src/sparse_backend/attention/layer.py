@@ -11,6 +11,7 @@ from vllm.models.deepseek_v32.attention import DeepseekV32Attention
 from vllm.platforms import current_platform
 from vllm.v1.attention.backends.mla.sparse_utils import flat_kv_row_view
 
+from sparse_backend.attention.backend import TritonMLASparseImpl
 from sparse_backend.attention.batch import Batch, Prefill
 from sparse_backend.attention.indexer import TritonIndexer, scratch_budget
 from sparse_backend.attention.shapes import model_shape
@@ -28,6 +29,12 @@ from sparse_backend.kernels.variants import load_variants
 
 class TritonSparseAttention(DeepseekV32Attention):
     indexer_cls = TritonIndexer
+    # vLLM sets these.
+    indexer: TritonIndexer | None
+    impl: TritonMLASparseImpl  # type: ignore[assignment]  # vLLM's type leaves MLA out
+    W_UK_T: torch.Tensor
+    W_UV: torch.Tensor
+    _k_scale: torch.Tensor
 
     def __init__(self, vllm_config: VllmConfig, *args: Any, **kwargs: Any) -> None:
         super().__init__(vllm_config, *args, **kwargs)

@@ -1,5 +1,8 @@
 """From vLLM's configuration to the sizes and types that decide which kernels are compiled."""
 
+from typing import cast
+
+import torch
 from vllm.config import VllmConfig
 
 from sparse_backend.kernels.cache import Layout
@@ -13,7 +16,7 @@ def model_shape(vllm_config: VllmConfig) -> ModelShape:
     return ModelShape(
         heads=model.num_attention_heads // vllm_config.parallel_config.tensor_parallel_size,
         layout=_FP8_LAYOUTS.get(vllm_config.cache_config.cache_dtype, Layout.PLAIN),
-        dtype=vllm_config.model_config.dtype,
+        dtype=cast(torch.dtype, vllm_config.model_config.dtype),
         top_k=model.index_topk,
         key_dim=model.qk_nope_head_dim + model.qk_rope_head_dim,
         value_dim=model.v_head_dim,

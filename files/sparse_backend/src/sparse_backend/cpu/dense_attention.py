@@ -42,11 +42,12 @@ class DenseAttentionImpl(TritonAttentionImpl):
         kv_cache: torch.Tensor,
         attn_metadata: Any,
         output: torch.Tensor,
-        **scales: Any,
+        *scales: Any,
+        **named_scales: Any,
     ) -> torch.Tensor:
         if attn_metadata is None or not self._is_plain:
             return super().forward(
-                layer, query, key, value, kv_cache, attn_metadata, output, **scales
+                layer, query, key, value, kv_cache, attn_metadata, output, *scales, **named_scales
             )
         starts = attn_metadata.query_start_loc.tolist()
         for request, length in enumerate(attn_metadata.seq_lens.tolist()):

@@ -30,7 +30,7 @@ class GGUFLinearMethod(LinearMethodBase):
 
 
 class GGUFQuantization(QuantizationConfig):
-    def get_name(self) -> str:
+    def get_name(self) -> Any:  # vLLM's type lists only its own
         return GGUF_FORMAT
 
     def get_supported_act_dtypes(self) -> list[torch.dtype]:
@@ -52,8 +52,8 @@ class GGUFQuantization(QuantizationConfig):
 
     @classmethod
     def override_quantization_method(
-        cls, _described: dict[str, Any], user_quant: str | None, hf_config: Any = None
-    ) -> str | None:
+        cls, hf_quant_cfg: dict[str, Any], user_quant: str | None, hf_config: Any = None
+    ) -> Any:
         """config.json may describe its own checkpoint's FP8 or NVFP4. The GGUF has neither."""
         if user_quant != GGUF_FORMAT:
             return None

@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -85,7 +85,7 @@ class GGUFLoader(BaseModelLoader):
             # Ranks share pages of the file. In step, one's read is in the page cache for the rest.
             group.barrier()
             for weight in layer:
-                self._fill(model, weight, reader, model_config.dtype)
+                self._fill(model, weight, reader, cast(torch.dtype, model_config.dtype))
                 progress.advance(self._bytes(weight))
         if reader.device.type == "cuda":
             _warm_up(model)

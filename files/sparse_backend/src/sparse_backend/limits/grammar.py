@@ -53,6 +53,7 @@ class Grammars:
         self._manager = asyncio.ensure_future(asyncio.to_thread(self._new_manager))
 
     async def check(self, params: SamplingParams) -> None:
+        assert params.structured_outputs
         key = get_structured_output_key(params.structured_outputs)
         manager = await asyncio.shield(self._manager)
         try:
@@ -72,6 +73,7 @@ class Grammars:
             model, self._config.structured_outputs_config, manager.tokenizer
         )
         trial.allow_processor_seconds(0)
+        assert params.structured_outputs
         backend = manager._get_backend(params.structured_outputs._backend)
         grammar = backend.compile_grammar(*get_structured_output_key(params.structured_outputs))
         _walk(grammar, model.get_vocab_size())
@@ -108,7 +110,8 @@ def _parse(constraint: dict[str, Any]) -> None:
     trial.allow_processor_seconds(PARSE_SECONDS)
     for kind in ("json", "regex", "choice", "grammar", "structural_tag"):
         try:
-            outputs = StructuredOutputsParams(**{kind: constraint.get(kind)})
+            only: dict[str, Any] = {kind: constraint.get(kind)}
+            outputs = StructuredOutputsParams(**only)
             validate_xgrammar_grammar(SamplingParams(structured_outputs=outputs))
         except Exception as error:
             if "bad_alloc" in f"{error} {error.__cause__}":

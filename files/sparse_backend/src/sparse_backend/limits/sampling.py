@@ -45,7 +45,7 @@ def logprobs_asked_for(params: SamplingParams, prompt_tokens: int) -> int:
     if params.prompt_logprobs is not None:
         total += prompt_tokens * (1 + max(0, params.prompt_logprobs))
     if params.num_logprobs is not None:
-        answer_tokens = params.max_tokens if params.ignore_eos else params.min_tokens
+        answer_tokens = (params.max_tokens or 0) if params.ignore_eos else params.min_tokens
         total += answer_tokens * (1 + max(0, params.num_logprobs))
     return total * params.n
 

@@ -8,7 +8,7 @@ from sparse_backend.matrices.matrix import Matrix, Routes
 
 MOST_VECTOR_TOKENS = 8
 MOST_VECTOR_ROUTES = 512  # the vector kernel's launch grid overflows at 65,536
-# The CUDA kernels are off by 0.8% and 1.8% for these, so they get the package's Triton kernels.
+# The CUDA kernels are inexact for these, so they get the package's Triton kernels.
 INEXACT_IN_CUDA = (Quant.IQ1_S, Quant.IQ3_S)
 
 

@@ -12,6 +12,8 @@ from sparse_backend.kernels.packed.layout import Packed
 
 FLOAT_EXPERT_TILES = {"BLOCK_SIZE_M": 32, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 64, "GROUP_SIZE_M": 1}
 
+Sorted = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+
 
 class Routes:
     """The experts that a batch has chosen, [tokens, top_k]."""
@@ -19,9 +21,9 @@ class Routes:
     def __init__(self, ids: torch.Tensor, experts: int) -> None:
         self.ids = ids
         self.experts = experts
-        self._sorted: dict[int, tuple[torch.Tensor, ...]] = {}
+        self._sorted: dict[int, Sorted] = {}
 
-    def by_expert(self, block: int) -> tuple[torch.Tensor, ...]:
+    def by_expert(self, block: int) -> Sorted:
         """Routes sorted and padded into blocks, each block's expert, and the padded count."""
         if block not in self._sorted:
             self._sorted[block] = moe_align_block_size(self.ids, block, self.experts)
