@@ -117,10 +117,16 @@ class Site:
         self.inventory.write_text(yaml.safe_dump({"gpu": group}))
 
     def _profile(self) -> dict[str, Any]:
-        probes = [
+        questions = [
             {"name": f"transformers' answer {number}", "equals": answer["text"]}
             | {key: answer[key] for key in ("prompt", "max_tokens", "token_ids")}
             for number, answer in enumerate(self.expected, 1)
         ]
-        probes.append(probes[0] | {"name": "streams at once", "stream": True, "concurrency": 4})
-        return {"source": {"path": MODEL_ON_HOST}, "serve": {"max-model-len": 1024}, "gate": probes}
+        questions.append(
+            questions[0] | {"name": "streams at once", "stream": True, "concurrency": 4}
+        )
+        return {
+            "source": {"path": MODEL_ON_HOST},
+            "serve": {"max-model-len": 1024},
+            "gate": questions,
+        }

@@ -33,8 +33,8 @@ def stream(*pieces, end="data: [DONE]\n\n"):
     return "".join(f"data: {chunk}\n\n" for chunk in chunks) + end
 
 
-def problem(model, **probe):
-    return run_gate(model, checked_gate([{"name": "probe", "chat": "question", **probe}]))[0][
+def problem(model, **question):
+    return run_gate(model, checked_gate([{"name": "question", "chat": "question", **question}]))[0][
         "problem"
     ]
 
@@ -49,7 +49,7 @@ def test_one_wrong_answer_among_concurrent_ones_fails():
     assert problem(model, contains="Tokyo", concurrency=3)
 
 
-def test_an_empty_answer_fails_a_probe_that_expects_nothing_in_particular():
+def test_an_empty_answer_fails_a_question_that_expects_nothing_in_particular():
     assert problem(ScriptedModel(reply(" ")))
 
 
@@ -82,7 +82,7 @@ def test_a_call_left_as_text_or_a_dropped_result_fails(replies, expected):
 
 def test_glm_is_asked_to_recall_from_beyond_top_k_without_thinking():
     profile = yaml.safe_load((PROJECT / "roles/model_store/profiles/glm-5-q4.yml").read_text())
-    recall = [probe for probe in checked_gate(profile["gate"]) if probe["filler"]]
+    recall = [question for question in checked_gate(profile["gate"]) if question["filler"]]
     model = ScriptedModel(reply("?"))
     run_gate(model, recall)
     assert len(model.bodies[0]["messages"][0]["content"].split()) > 2 * 2048

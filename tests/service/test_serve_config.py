@@ -85,7 +85,7 @@ def test_a_variable_that_would_change_on_the_way_is_refused_by_name(variable):
 
 
 @pytest.mark.parametrize(
-    ("probe", "problem"),
+    ("question", "problem"),
     [
         ({"chat": "a", "contain": "b"}, "contain"),
         ({}, "prompt, chat"),
@@ -95,14 +95,14 @@ def test_a_variable_that_would_change_on_the_way_is_refused_by_name(variable):
         ({"chat": "a", "filler": {"text": "b", "repeat": 2}}, "where it goes"),
     ],
 )
-def test_a_probe_that_would_check_less_than_it_says_is_refused(probe, problem):
+def test_a_question_that_would_check_less_than_it_says_is_refused(question, problem):
     with pytest.raises(Refusal, match=f"question 1 \\(mine\\).*{problem}"):
-        checked_gate([{"name": "mine", **probe}])
+        checked_gate([{"name": "mine", **question}])
 
 
 @pytest.mark.parametrize("profile", PROFILES, ids=lambda path: path.stem)
 def test_shipped_profiles_pass_the_checks(profile):
     parsed = yaml.safe_load(profile.read_text())
     assert checked_flags(parsed["serve"]).keys() == parsed["serve"].keys()
-    probes = json.loads(json.dumps(checked_gate(parsed["gate"])))
-    assert all(probe["contains"] for probe in probes)
+    questions = json.loads(json.dumps(checked_gate(parsed["gate"])))
+    assert all(question["contains"] for question in questions)
