@@ -71,7 +71,7 @@ def one_round(site: Site) -> dict[str, float]:
         **{f"  {name}, s": seconds for name, seconds in phases.items()},
         "redeploy - restart, s": redeploy - restart,
         "downtime, s": downtime,
-        "downtime - restart - gate, s": downtime - restart - phases["prove"],
+        "downtime - restart, s": downtime - restart,
         "disk added, MB": megabytes(host) - size,
     }
 

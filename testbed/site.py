@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -106,6 +107,11 @@ class Site:
         if bool(process.returncode) != fails:
             raise AssertionError(f"{playbook} exited with {process.returncode}:\n{output}")
         return output
+
+    def changes_nothing(self) -> bool:
+        """Run site.yml, and read its recap for every host."""
+        counts = re.findall(r" changed=(\d+) ", self.play())
+        return set(counts) == {"0"} and len(counts) == 1 + len(self.containers)
 
     def command(self, playbook: str) -> list[str]:
         return [str(self.ansible / "ansible-playbook"), "-i", str(self.inventory), playbook]

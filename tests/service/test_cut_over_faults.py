@@ -132,7 +132,7 @@ class Host:
         try:
             if not self.unit:
                 return 1
-            proof.check_files(self.unit)
+            proof.begin(self.unit)
             if self.behaviour[self.unit] == "crashes":
                 return 1
             self.socket = f"{self.behaviour[self.unit]} {next(self.pids)}"

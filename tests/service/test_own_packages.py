@@ -45,4 +45,4 @@ def test_both_are_in_the_environment_that_serves(site, tmp_path):
     assert mark == "mine"
     assert 1 <= int(jobs) <= int(host.run("nproc"))
     assert torch.startswith(version("torch"))
-    assert "changed=0" in site.play().splitlines()[-2]
+    assert site.changes_nothing()

@@ -74,6 +74,7 @@ def rendered(
     with socket.create_server(("127.0.0.1", 0)) as free:
         settings["flags"] |= {"host": "127.0.0.1", "port": free.getsockname()[1]}
     del settings["flags"]["uds"], settings["environment"]["PYTHONPYCACHEPREFIX"]
+    settings["environment"].pop("VLLM_WORKER_MULTIPROC_METHOD", None)  # spawn them, as on a GPU
     return settings
 
 

@@ -113,7 +113,7 @@ def test_settings_that_nginx_cannot_use_leave_the_gateway_as_it_was(site, host):
     assert answers_rightly(site, host)
     not_pem = {"gateway_tls_certificate": "/etc/passwd", "gateway_tls_key": "/etc/group"}
     assert "nginx rejects" in site.play(fails=True, **not_pem)
-    assert "changed=0" in site.play()
+    assert site.changes_nothing()
 
 
 @pytest.mark.slow

@@ -99,7 +99,7 @@ def test_a_build_that_fails_to_import_never_touches_the_service(site, host):
 
     # With the change taken back, the alert clears.
     wait_for(lambda: metric(host, "last_deployment_success") == 0)
-    assert "changed=0" in site.play().splitlines()[-2]
+    assert site.changes_nothing()
     wait_for(lambda: metric(host, "last_deployment_success") == 1)
     assert server_pid(host) == pid
 
@@ -189,7 +189,7 @@ def test_a_deployment_ends_without_ansible(site, host, phase):
     play.communicate()
     wait_until_serving(host)
     assert status(host)["previous_release"] == old
-    assert "changed=0" in site.play()
+    assert site.changes_nothing()
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ def watchdog_restarts(host):
 
 def assert_repaired(site, host):
     assert answers_rightly(site, host)
-    assert "changed=0" in site.play().splitlines()[-2]
+    assert site.changes_nothing()
 
 
 def test_records_units_and_packages_are_repaired_without_a_reload(site, host):

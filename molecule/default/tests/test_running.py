@@ -56,7 +56,7 @@ def test_kernels_compile_inside_the_sandbox(host):
 
 def test_an_unchanged_rerun_changes_nothing_and_the_process_stays(site, host):
     pid = server_pid(host)
-    assert "changed=0" in site.play()
+    assert site.changes_nothing()
     assert server_pid(host) == pid
 
 

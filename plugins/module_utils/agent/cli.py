@@ -33,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
 
     # systemd runs the rest.
     for name, action in [
-        ("check-files", proof.check_files),
+        ("check-files", proof.begin),
         ("before-start", startup.before_start),
         ("admit", proof.admit),
     ]:

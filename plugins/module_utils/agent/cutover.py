@@ -89,7 +89,7 @@ class CutOver:
         # After a boot the release may be halfway through a long load: let it finish.
         if self.restart or not service.runs_soundly(release):
             self._take_down(prefix)
-            service.load_on_trial(release)
+        service.load_on_trial(release)
         began = time.time()
         try:
             self.progress.enter(f"{prefix}start")

@@ -31,6 +31,12 @@ def _note(**fields: Any) -> None:
     write_record(paths.START, last_start() | fields)
 
 
+def begin(release: Release) -> None:
+    """Before vLLM starts."""
+    paths.SOCKET.unlink(missing_ok=True)  # systemd leaves it behind if the unit's file was damaged
+    check_files(release)
+
+
 def check_files(release: Release) -> None:
     forget_start()
     _note(release=release.id, files=integrity.fingerprint(release))

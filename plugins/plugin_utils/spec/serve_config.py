@@ -44,6 +44,7 @@ CPU_ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_WAIT_POLICY": "PASSIVE",
+    "VLLM_WORKER_MULTIPROC_METHOD": "fork",  # saves importing vLLM again in each process
 }
 
 
