@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from ..common.records import Record
 from ..common.refusal import GIB, Refusal, gib
 
-# Both as measured on an H100. scripts/gpu-check holds them against what vLLM reports.
-RESERVED_BYTES = int(2.2 * GIB)  # the driver's share, the CUDA context and vLLM's margin
-WORKSPACE_BYTES = 2 * GIB  # activations, CUDA graphs and the kernels' buffers
+# From vLLM's log, with GLM-5's shapes on an H200. scripts/gpu-check holds them against it.
+RESERVED_BYTES = int(2.5 * GIB)  # the driver's share, the CUDA context and vLLM's margin
+WORKSPACE_BYTES = 2 * GIB  # activations. For other models than GLM-5, this floor is all we know
+LAYER_BUFFER_BYTES = int(3.4 * GIB / 78)
+LAYER_GRAPH_BYTES = int(1.7 * GIB / 78)
 
 FLOAT32_BYTES, BF16_BYTES = 4, 2
 VALUES_PER_SCALE = 128
@@ -49,6 +51,7 @@ class Fit:
 
     usable: float
     weights: float
+    workspace: float
     per_token: float
     cache_limit: float
 
@@ -60,16 +63,19 @@ class Fit:
         stages = flags.get("pipeline-parallel-size", 1)
         weights = plan["gpu_bytes_per_rank"] - (0 if drafts else plan["draft_bytes_per_rank"])
         cache_type = str(flags.get("kv-cache-dtype", "auto"))
+        per_layer = LAYER_BUFFER_BYTES + (0 if flags.get("enforce-eager") else LAYER_GRAPH_BYTES)
+        sparse_layers = plan["cache"]["layers"] if plan["cache"]["indexers"] else 0
         return cls(
             min(gpu_bytes * _share(flags), gpu_bytes - RESERVED_BYTES),
             weights / stages - flags.get("cpu-offload-gb", 0) * GIB,
+            WORKSPACE_BYTES + per_layer * sparse_layers / stages,
             cache_bytes_per_token(plan["cache"], cache_type, drafts) / stages,
             flags.get("kv-cache-memory-bytes", gpu_bytes),
         )
 
     @property
     def room(self) -> float:
-        return min(self.usable - self.weights - WORKSPACE_BYTES, self.cache_limit)
+        return min(self.usable - self.weights - self.workspace, self.cache_limit)
 
     @property
     def tokens(self) -> int:
@@ -93,7 +99,7 @@ def check_fit(plan: Record, flags: Record, gpu_bytes: int | None) -> None:
     if fit.room <= 0:
         raise Refusal(
             f"The model does not fit: each GPU would hold {gib(fit.weights)} of weights and "
-            f"{gib(WORKSPACE_BYTES)} of workspace, and vLLM may use {budget}. Raise "
+            f"{gib(fit.workspace)} of workspace, and vLLM may use {budget}. Raise "
             "tensor-parallel-size, lift any gpu-memory-utilization, or choose a smaller model."
         )
     context = flags.get("max-model-len") or plan["context"]
