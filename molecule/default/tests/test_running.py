@@ -2,9 +2,11 @@ import json
 import time
 from pathlib import Path
 
+import openai
 import pytest
 
 from testbed.observe import (
+    answers_rightly,
     openai_client,
     server_log,
     server_pid,
@@ -57,6 +59,27 @@ def test_kernels_compile_inside_the_sandbox(host):
 def test_an_unchanged_rerun_changes_nothing_and_the_process_stays(site, host):
     pid = server_pid(host)
     assert site.changes_nothing()
+    assert server_pid(host) == pid
+
+
+def test_a_roles_tag_runs_the_deployment_up_to_that_role(site, host):
+    pid = server_pid(host)
+    output = site.play("site.yml", "--tags=model_store", vllm_service_flags={"max-num-seqs": 3})
+    assert "Store the model" in output and "Write the release]" not in output
+    assert server_pid(host) == pid
+
+
+def test_requests_that_would_stop_or_stall_the_engine_get_400(site, host):
+    pid, client = server_pid(host), openai_client(host)
+    for prompt, fields in [
+        ("a", {"logit_bias": dict.fromkeys(map(str, range(1025)), 1)}),
+        ("a", {"allowed_token_ids": [5] * 1100}),
+        ("a", {"n": 2048}),
+        ("a" * (2 << 20), {"truncate_prompt_tokens": 8}),
+    ]:
+        with pytest.raises(openai.BadRequestError):
+            client.completions.create(model="tiny", prompt=prompt, extra_body=fields)
+        assert answers_rightly(site, host)
     assert server_pid(host) == pid
 
 

@@ -13,7 +13,6 @@ argument_specs:
       python_env_path:
         description: From the role C(python_env). The serving environment's folder.
         type: path
-        required: true
       sparse_backend_path:
         description: From the role C(sparse_backend). Without it, the environment must have the plugin.
         type: str

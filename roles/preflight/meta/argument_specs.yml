@@ -33,4 +33,3 @@ argument_specs:
       python_env_path:
         description: From the role C(python_env). The serving environment's folder.
         type: path
-        required: true

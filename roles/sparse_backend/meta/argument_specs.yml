@@ -11,7 +11,6 @@ argument_specs:
       python_env_path:
         description: From the role C(python_env). The serving environment's folder.
         type: path
-        required: true
       sparse_backend_source:
         description: The plugin's project on the controller, with pyproject.toml and src/. By default files/sparse_backend.
         type: path

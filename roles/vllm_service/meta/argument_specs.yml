@@ -11,11 +11,9 @@ argument_specs:
       vllm_service_release:
         description: From the role C(vllm_service). The release to deploy.
         type: dict
-        required: true
       gateway_url:
         description: From the role C(gateway). For the closing message.
         type: str
-        required: true
       vllm_service_flags:
         description: Flags of `vllm serve` by name, over the profile's. `null` removes one.
         type: dict
@@ -67,15 +65,12 @@ argument_specs:
       python_env_path:
         description: From the role C(python_env). The serving environment's folder.
         type: path
-        required: true
       sparse_backend_path:
         description: From the role C(sparse_backend). The plugin's folder.
         type: path
-        required: true
       model_store_model:
         description: From the role C(model_store). The stored model.
         type: dict
-        required: true
       cuda_toolkit_home:
         description: From the role C(cuda_toolkit). The service's toolkit.
         type: str
