@@ -42,8 +42,9 @@ def test_a_fleet_through_its_life(site):
     assert first.run(*files) == bare
 
     # A first release that answers wrongly stays loaded, behind 503.
-    output = site.play(fails=True, sparse_backend_source=wrong)
-    assert "; answer: " in output and second.name not in output
+    untouched = second.run(*files)
+    assert "; answer: " in site.play(fails=True, sparse_backend_source=wrong)
+    assert second.run(*files) == untouched
     assert first.run("systemctl", "is-active", "vllm") == "active"
     key = {"x-api-key": api_key(first)}
     assert http_client(first).get("/v1/models", headers=key).status_code == 503
