@@ -53,10 +53,13 @@ def activate(files: dict[Path, str], secrets: set[Path], revision: str) -> None:
 
     def write(texts: dict[Path, str | None]) -> None:
         for path, text in texts.items():
+            mode = 0o600 if path in secrets else 0o644
             if text is None:
                 path.unlink(missing_ok=True)
+            elif read_file(path) == text:
+                path.chmod(mode)
             else:
-                write_file(path, text, 0o600 if path in secrets else 0o644)
+                write_file(path, text, mode)
 
     try:
         write(dict(files))
