@@ -49,10 +49,10 @@ def status(container: Container) -> dict[str, Any]:
     return json.loads(container.run("glmserve", "status"))
 
 
-def metric(container: Container, name: str) -> float:
-    """One of the deployment's own."""
-    line = container.run("grep", f"^glmserve_{name} ", "/run/glmserve/metrics.prom")
-    return float(line.split()[1])
+def metric(container: Container, name: str) -> float | None:
+    """One of the deployment's own. A running deployment has no outcome to report."""
+    line = container.run("grep", f"^glmserve_{name} ", "/run/glmserve/metrics.prom", check=False)
+    return float(line.split()[1]) if line else None
 
 
 def server_pid(container: Container) -> str:
