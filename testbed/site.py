@@ -81,6 +81,8 @@ class Site:
         """Change the inventory's variables, as its owner would."""
         group = self._group()
         group["vars"].update(variables)
+        for own in group["hosts"].values():  # which would hide the group's
+            own.update({name: variables[name] for name in own.keys() & variables.keys()})
         self._write_group(group)
 
     def start(

@@ -38,10 +38,11 @@ def test_no_secret_reaches_the_output_the_journal_a_record_or_the_process_list(s
         assert MARKER in host.run("cat", f"/proc/{server_pid(host)}/environ")
         site.configure(python_env_extra_packages=[f"absent @ {URL}/absent-1-py3-none-any.whl"])
         output += site.play("site.yml", "-vvvv", "--diff", "--check")
-        # These fail, since nothing answers at the URL, and so show what an error gives away.
+        # This fails, and so shows what an error gives away.
         offline = planted["glmserve_download_environment"] | {"HF_HUB_OFFLINE": 1}
         site.configure(python_env_extra_packages=[], glmserve_download_environment=offline)
         output += site.play("site.yml", "-vvvv", fails=True, glmserve_model="smollm2")
+        assert "HF_HUB_OFFLINE is set" in output
     finally:
         done.set()
         watcher.join()
