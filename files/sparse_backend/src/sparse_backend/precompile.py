@@ -5,6 +5,7 @@ python -m sparse_backend.precompile serve.yaml
 
 import argparse
 import gc
+import logging
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -67,6 +68,8 @@ def main() -> None:
     parser.add_argument("config", type=Path, help="a file for `vllm serve --config`")
     config = parser.parse_args().config
 
+    # vLLM warns during its imports, before it applies VLLM_LOGGING_LEVEL.
+    logging.getLogger("vllm").setLevel(logging.ERROR)
     gc.disable()  # walking the objects that vLLM's imports make would add seconds to a redeploy
     from vllm.platforms import current_platform
 
