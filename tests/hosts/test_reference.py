@@ -59,6 +59,10 @@ def test_a_role_declares_all_that_it_reads_and_sets(role):
         *declared.inputs(role),
         *declared.outputs(role),
     }
+    # An argument spec's default is only documentation.
+    defaults = [yaml.safe_load(path.read_text()) for path in role_files(role, "defaults/*")]
+    optional = {name for name, option in declared.inputs(role).items() if "default" in option}
+    assert read & optional <= {name for each in defaults for name in each}
 
     def facts(task):
         yield from task.get("ansible.builtin.set_fact", {})

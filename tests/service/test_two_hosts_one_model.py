@@ -1,6 +1,8 @@
 """One model on two containers, each a pipeline stage. The tests share them, and run in order."""
 
+import os
 import re
+import signal
 import socket
 
 import pytest
@@ -140,7 +142,7 @@ def test_a_leaders_power_cut_during_a_trial_returns_both_to_the_proved_release(s
     before = loaded(site)
     play = site.start(sparse_backend_source=str(builds.changed_plugin(site)))
     wait_for(lambda: status(follower)["loaded_release"] != before[1])
-    play.kill()
+    os.killpg(play.pid, signal.SIGKILL)
     leader.power_cycle()
     wait_until_serving(leader)
     assert loaded(site) == before
