@@ -25,8 +25,8 @@ class StandInHub(ThreadingHTTPServer):
     """`faults[name]` is what the next requests for a file, or for `revision` or `tree`, meet.
 
     A fault is an HTTP status, `cut` (half the bytes), `stall` (half, then a wait for `release`),
-    `flip` (one bit), `html`, `no-range`, another hub's URL (a redirect, or the next page of a
-    listing), or None for a sound answer.
+    `flip` (one bit), `html`, `no-range`, `rate-limit`, another hub's URL (a redirect, or the next
+    page of a listing), or None for a sound answer.
     """
 
     def __init__(self, address: str = "127.0.0.1") -> None:
@@ -37,6 +37,7 @@ class StandInHub(ThreadingHTTPServer):
         self.faults: dict[str, list[int | str | None]] = defaultdict(list)
         self.transfers: list[Transfer] = []
         self.authorizations: list[str | None] = []
+        self.longest_range = float("inf")
         self.token: str | None = None
         self.stalled, self.release = threading.Event(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -85,6 +86,8 @@ class _Handler(BaseHTTPRequestHandler):
         fault, files = faults.pop(0) if faults else None, hub.commits[commit]
         if isinstance(fault, int):
             return self._answer(fault)
+        if fault == "rate-limit":
+            return self._answer(429, RateLimit='"resolvers";r=0;t=217')
         if fault and fault.startswith("http"):
             if route["verb"] == "tree":
                 return self._answer(200, b"[]", Link=f'<{fault}{self.path}>; rel="next"')
@@ -99,6 +102,8 @@ class _Handler(BaseHTTPRequestHandler):
         if fault == "html":
             return self._answer(200, b"<!DOCTYPE html><title>Sign in to the proxy</title>")
         start, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        if last + 1 - start > self.server.longest_range:
+            return self._answer(400)
         status, body = (200, data) if fault == "no-range" else (206, data[start : last + 1])
         if fault == "flip":
             body = body[:-1] + bytes([body[-1] ^ 1])
@@ -118,7 +123,7 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in headers.items():
             self.send_header(name, value)
         self.send_header("Content-Length", str(length or len(body)))
-        if status == 429:
+        if status == 429 and not headers:
             self.send_header("Retry-After", "0")
         self.end_headers()
         self.wfile.write(body)

@@ -5,12 +5,28 @@ from pathlib import Path
 
 from ansible_collections.glmserve.deploy.plugins.module_utils.common import host
 
-DEVICE, CARD = "0x2bb5", "NVIDIA RTX PRO 6000 Blackwell Server Edition, 97887, 12.0"
+DEVICE, CARD = "0x2bb5", "NVIDIA RTX PRO 6000 Blackwell Server Edition"
+
+
+def smi_row(
+    number: int,
+    name: str = CARD,
+    total: object = 97887,
+    used: object = 3,
+    recovery: str = "None",
+    address: str | None = None,
+    link: tuple[int, ...] = (5, 5, 16, 16),
+) -> str:
+    """A GPU's line in the answer of nvidia-smi."""
+    bus = f"00000000:{address or f'{number:02x}:00.0'}".upper()
+    cells = (number, f"GPU-{number}abc", bus, total, used, *link, recovery, name)
+    return ", ".join(map(str, cells)) + "\n"
 
 
 @dataclass
 class Machine(host.Host):
     answers: dict[str, str] = field(default_factory=dict)  # by the start of a command line
+    failures: dict[str, int] = field(default_factory=dict)  # statuses other than 1, by program
     disks: dict[str, int] = field(default_factory=dict)  # free bytes, by mount point
 
     @classmethod
@@ -21,6 +37,7 @@ class Machine(host.Host):
         machine.write("/proc/sys/kernel/osrelease", "6.8.0-90-generic\n")
         machine.write("/proc/meminfo", f"MemTotal: {1 << 29} kB\nMemAvailable: {1 << 28} kB\n")
         machine.write("/usr/bin/apt-get", "")
+        machine.answers["systemd-run --quiet --pipe --wait"] = ""
         machine.path("/run/systemd/system").mkdir(parents=True)
         for number in range(gpus):
             machine.add_device(number, host.NVIDIA, "0x030200")
@@ -48,7 +65,7 @@ class Machine(host.Host):
         kind = "Open Kernel Module for x86_64" if is_open else "x86_64 Kernel Module"
         self.write("/proc/driver/nvidia/version", f"NVRM version: NVIDIA UNIX {kind}  {loaded}  \n")
         self.with_files(installed or loaded)
-        rows = [f"{number}, GPU-{number}abc, {CARD}\n" for number in range(gpus)]
+        rows = [smi_row(number) for number in range(gpus)]
         if rows and installed in (None, loaded):
             self.answers["nvidia-smi --query-gpu"] = "".join(rows)
         self.path("/dev").mkdir(exist_ok=True)
@@ -68,7 +85,7 @@ class Machine(host.Host):
         for start, answer in self.answers.items():
             if " ".join(command).startswith(start):
                 return 0, answer
-        return 1, ""
+        return self.failures.get(command[0], 1), ""
 
     def disk(self, name: str | Path) -> tuple[int, int, int]:
         mount = max((each for each in self.disks if str(name).startswith(each)), key=len)

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..module_utils.common.records import short_hash
 from ..plugin_utils.spec.groups import require_agreement
-from ..plugin_utils.spec.release_parts import release_parts
+from ..plugin_utils.spec.release_parts import release_parts, service_environment
 
 
 def agree_as_a_group(specs: list[dict[str, Any]]) -> bool:
@@ -62,5 +62,6 @@ class FilterModule:
             "agree_as_a_group": agree_as_a_group,
             "file_digest": file_digest,
             "release_parts": release_parts,
+            "service_environment": service_environment,
             "source_archive": source_archive,
         }

@@ -43,7 +43,7 @@ class Service:
     flags: Record  # the inventory's over the profile's. Null turns off one that the model implies
     gate: list[Record]
     p2p: bool
-    private_network: bool
+    sandbox: list[str]  # lines of the unit, with its user and restrictions
     start_timeout: int
     drain_timeout: int
     gate_timeout: int
@@ -90,6 +90,12 @@ class Preflight:
 
 
 @dataclass(frozen=True)
+class LinkTuning:
+    mode: str  # `never` too where there is nothing to measure
+    timeout: int
+
+
+@dataclass(frozen=True)
 class Spec:
     model: Model
     layout: Layout
@@ -98,6 +104,7 @@ class Spec:
     nvidia: Nvidia
     software: Software
     preflight: Preflight
+    link_tuning: LinkTuning
 
     @classmethod
     def from_record(cls, record: Record) -> Spec:
@@ -109,4 +116,5 @@ class Spec:
             Nvidia(**record["nvidia"]),
             Software(**record["software"]),
             Preflight(**record["preflight"]),
+            LinkTuning(**record["link_tuning"]),
         )

@@ -10,6 +10,7 @@ description:
   - The work is done by a job on the host, and goes on if Ansible is stopped. The task shows each
     phase with the time elapsed, and fails unless the release ends up serving.
 author: The glmserve project (!UNKNOWN)
+extends_documentation_fragment: [glmserve.deploy.options.follow]
 options:
   release:
     description: A release's id, or V(previous).
@@ -21,9 +22,6 @@ options:
   time_kernels:
     description: Instead, stop the serving release, run its kernel benchmark, and prove it again.
     type: bool
-  follow:
-    description: The job to wait for. The task sets this itself.
-    type: dict
 """
 
 EXAMPLES = r"""

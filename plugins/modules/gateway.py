@@ -10,11 +10,8 @@ description:
   - Writes the configuration, keys and certificate of an nginx instance of its own, and waits until
     it runs with them. If it does not, the former configuration is put back.
 author: The glmserve project (!UNKNOWN)
+extends_documentation_fragment: [glmserve.deploy.options.spec]
 options:
-  spec:
-    description: The Spec, from M(glmserve.deploy.decide).
-    type: dict
-    required: true
   configuration:
     description: The text of nginx.conf.
     type: str

@@ -27,6 +27,11 @@ EXAMPLES = r"""
 """
 
 RETURN = """
+links:
+  description: The table of the last tuning of the links, by line.
+  type: list
+  elements: str
+  returned: success
 runs:
   description: The current release's points, then the previous release's if it has any.
   type: list
@@ -48,6 +53,7 @@ from ..module_utils.common.commands import run
 from ..module_utils.common.module import run_module
 from ..module_utils.common.records import read_record, write_record
 from ..module_utils.common.refusal import Refusal
+from ..module_utils.links.tuning import stored_table
 
 RESULTS = paths.RECORDS / "benchmarks"
 SHAPE = ("context", "concurrency", "output_tokens")
@@ -123,7 +129,8 @@ def load_test(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         for release in (current, Release.linked(paths.PREVIOUS))
         if release
     ]
-    return {"skipped": not fits, "runs": runs[:1] + [each for each in runs[1:] if each["points"]]}
+    measured = runs[:1] + [each for each in runs[1:] if each["points"]]
+    return {"skipped": not fits, "runs": measured, "links": stored_table()}
 
 
 def main() -> None:

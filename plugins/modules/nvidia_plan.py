@@ -9,11 +9,8 @@ short_description: Work out what a host lacks of NVIDIA's driver or CUDA toolkit
 description:
   - Changes nothing. Fails if something stands in the way, and says what to do about it.
 author: The glmserve project (!UNKNOWN)
+extends_documentation_fragment: [glmserve.deploy.options.spec]
 options:
-  spec:
-    description: The Spec, from M(glmserve.deploy.decide).
-    type: dict
-    required: true
   part:
     description: What to plan.
     type: str
@@ -32,7 +29,8 @@ RETURN = r"""
 plan:
   description:
     - What is left to do. C(packages) for both parts, C(home) for toolkits, and for the driver
-      C(version), C(pin), C(headers), C(files), C(modules), C(services) and C(reboot_reason).
+      C(version), C(pin), C(headers), C(utilities), C(files), C(rivals), C(modules), C(services)
+      and C(reboot_reason).
   type: dict
   returned: success
 """

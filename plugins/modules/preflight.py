@@ -9,11 +9,8 @@ short_description: Report everything that would stop a deployment
 description:
   - Changes nothing. Fails with every problem it finds, each with its remedy.
 author: The glmserve project (!UNKNOWN)
+extends_documentation_fragment: [glmserve.deploy.options.spec]
 options:
-  spec:
-    description: The Spec, from M(glmserve.deploy.decide).
-    type: dict
-    required: true
   stage:
     description: V(host) needs nothing installed. V(gpu) needs the driver and the environment.
     type: str
@@ -25,6 +22,10 @@ options:
   script:
     description: The text of the GPU probes' script.
     type: str
+  environment:
+    description: The service's own variables, from the C(service_environment) filter.
+    type: dict
+    default: {}
   secrets:
     description:
       - C(vllm_service_environment), with which the GPU probes run.
@@ -52,6 +53,10 @@ gpu_bytes:
   description: The memory of the smallest GPU that the service would take, or 0.
   type: int
   returned: success
+visible_devices:
+  description: CUDA_VISIBLE_DEVICES for the service, if it must pass over a smaller card.
+  type: str
+  returned: success
 group_interface:
   description: The interface at which the other hosts of its group reach this one, or nothing.
   type: str
@@ -63,7 +68,8 @@ from typing import Any
 from ..module_utils.common.host import Host
 from ..module_utils.common.module import SECRETS, SPEC, run_module
 from ..module_utils.common.refusal import Refusal
-from ..module_utils.preflight.checks import build_jobs, service_gpus
+from ..module_utils.nvidia.devices import selection
+from ..module_utils.preflight.checks import build_jobs, service_gpus, smallest_memory
 from ..module_utils.preflight.network import interfaces
 from ..module_utils.preflight.stages import Prober, inspect_gpus, inspect_host, report
 from ..module_utils.spec import Spec
@@ -71,7 +77,7 @@ from ..module_utils.spec import Spec
 
 def inspect(options: dict[str, Any], _check_mode: bool) -> dict[str, Any]:
     host, spec = Host(), Spec.from_record(options["spec"])
-    environment = options["secrets"].get("vllm_service_environment", {})
+    environment = options["environment"] | options["secrets"].get("vllm_service_environment", {})
     findings = (
         inspect_gpus(host, spec, Prober(options["python"], options["script"], environment))
         if options["stage"] == "gpu"
@@ -86,7 +92,8 @@ def inspect(options: dict[str, Any], _check_mode: bool) -> dict[str, Any]:
         "changed": False,
         "build_jobs": build_jobs(host, host.available_memory_bytes),
         "service_build_jobs": build_jobs(host, host.memory_bytes // (2 * layout.workers)),
-        "gpu_bytes": min((gpu.memory_bytes for gpu in gpus), default=0),
+        "gpu_bytes": smallest_memory(gpus),
+        "visible_devices": selection(host, gpus) if layout.visible_devices is None else "",
         "group_interface": interfaces(host).get(address, "") if address else "",
     }
 
@@ -97,6 +104,7 @@ def main() -> None:
         "stage": {"type": "str", "choices": ["host", "gpu"], "default": "host"},
         "python": {"type": "path"},
         "script": {"type": "str"},
+        "environment": {"type": "dict", "default": {}},
         "secrets": SECRETS,
     }
     run_module(inspect, options, required_if=[("stage", "gpu", ("python", "script"))])

@@ -10,11 +10,8 @@ description:
   - Installs uv from its own hashed lock, then the environment. Each lock, interpreter and wheel
     gets a folder of its own, which is built again only if a file in it is gone or has changed.
 author: The glmserve project (!UNKNOWN)
+extends_documentation_fragment: [glmserve.deploy.options.spec]
 options:
-  spec:
-    description: The Spec, from M(glmserve.deploy.decide).
-    type: dict
-    required: true
   lock:
     description: The text of the hashed requirements.
     type: str
@@ -64,6 +61,7 @@ from urllib.parse import quote
 from ..module_utils.common import apt, paths
 from ..module_utils.common.builds import damaged_files, ensure_built, is_built, set_aside
 from ..module_utils.common.commands import run
+from ..module_utils.common.host import Host
 from ..module_utils.common.module import SECRETS, SPEC, run_module
 from ..module_utils.common.records import short_hash
 from ..module_utils.common.refusal import Refusal
@@ -73,6 +71,12 @@ PACKAGES = ("python3-venv", "python3-dev", "g++")  # for uv, and for the kernels
 SUPPORTED = ("3.11", "3.12", "3.13", "3.14")
 SYSTEM_PYTHON = "/usr/bin/python3"
 DOWNLOADED_PYTHON = "3.12"
+
+
+def system_packages(spec: Spec, host: Host) -> list[str]:
+    """With numactl, vLLM binds each worker to its GPU's node. A host with no route may lack it."""
+    binds = spec.layout.gpus and host.numa_nodes > 1 and not spec.software.wheel_folder
+    return [*PACKAGES, "numactl"] if binds else [*PACKAGES]
 
 
 def version_of(python: str) -> str:
@@ -139,13 +143,14 @@ def was_overwritten(folder: Path) -> bool:
 
 
 def ensure(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    software = Spec.from_record(options["spec"]).software
+    spec = Spec.from_record(options["spec"])
+    software = spec.software
     extras = options["secrets"].get("python_env_extra_packages", [])
     python, version = interpreter(software.python)
     folder = paths.ENVS / short_hash(
         [options["lock"], python, version, options["wheel"] or None, extras]
     )
-    missing = apt.missing(*PACKAGES)
+    missing = apt.missing(*system_packages(spec, Host()))
     if not check_mode:
         if missing and not software.wheel_folder:
             apt.update()

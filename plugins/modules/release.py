@@ -9,11 +9,8 @@ short_description: Write or repair a release, and install the agent that deploys
 description:
   - The service is not touched. M(glmserve.deploy.cut_over) puts the release to work.
 author: The glmserve project (!UNKNOWN)
+extends_documentation_fragment: [glmserve.deploy.options.spec]
 options:
-  spec:
-    description: The Spec, from M(glmserve.deploy.decide).
-    type: dict
-    required: true
   parts:
     description:
       - The manifest, flags and environment, from the C(release_parts) filter.

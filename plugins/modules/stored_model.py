@@ -13,11 +13,8 @@ description:
     joins or resumes it. The task shows its progress.
   - A run that finds every size and modification time unchanged reads no weights and needs no Hub.
 author: The glmserve project (!UNKNOWN)
+extends_documentation_fragment: [glmserve.deploy.options.spec, glmserve.deploy.options.follow]
 options:
-  spec:
-    description: The Spec, from M(glmserve.deploy.decide).
-    type: dict
-    required: true
   group:
     description: The group that may read the model's folder. Others may not.
     type: str
@@ -37,9 +34,6 @@ options:
       - From the P(glmserve.deploy.secrets#lookup) lookup.
     type: str
     default: "{}"
-  follow:
-    description: The job to wait for. The task sets this itself.
-    type: dict
 """
 
 EXAMPLES = r"""

@@ -31,6 +31,7 @@ def names(packages):
         ),
         ("ubuntu 22.04", "590.48.01", "libnvidia-compute", "nvidia-dkms-open"),
         ("ubuntu 24.04", "595", "libnvidia-compute", "nvidia-dkms-open"),
+        ("ubuntu 26.04", "620", "libnvidia-compute", "nvidia-dkms-open"),
         ("debian 12", "580", "nvidia-driver-cuda", "nvidia-kernel-open-dkms"),
         ("debian 13", "590.48.01", "nvidia-driver-cuda", "nvidia-kernel-open-dkms"),
     ],
@@ -47,6 +48,83 @@ def test_each_system_gets_its_open_compute_packages(tmp_path, system, wanted, us
     result = plan(guest)
     assert result.packages == [f"{name}={loaded}-*" for name in user_space.split()]
     assert (result.headers, result.services, result.reboot_reason) == ([], [], None)
+
+
+def with_kernel(root, kernel, system="ubuntu 24.04"):
+    machine = Machine.bare(root, system)
+    machine.write("/proc/sys/kernel/osrelease", kernel)
+    return machine
+
+
+@pytest.mark.parametrize("system", driver.REPOSITORIES)
+@pytest.mark.parametrize("kernel", ["5.15.0-170-generic", "6.12.57+deb13-amd64", "7.0.0-1016-gcp"])
+def test_a_bare_host_gets_a_long_term_branch(tmp_path, system, kernel):
+    result = plan(with_kernel(tmp_path, kernel, system))
+    assert (result.version, result.problems) == (
+        "580" if system in ("ubuntu 22.04", "debian 12") else "620",
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    ("wanted", "kernel", "builds"),
+    [
+        ("590.48.01", "6.17.0-19-generic", True),
+        ("590.48.01", "6.19.0-061900-generic", False),
+        ("590", "7.0.0-1016-gcp", False),
+        ("580.119.02", "7.0.0-14-generic", False),
+        ("580.126.18", "7.0.0-14-generic", True),
+        ("580", "7.0.0-14-generic", True),
+        ("595.71.05", "7.0.0-14-generic", True),
+    ],
+)
+def test_a_version_that_cannot_build_is_refused(tmp_path, wanted, kernel, builds):
+    refusal = (
+        f'Driver {wanted} does not compile for kernel {kernel}. Set nvidia_driver_version to "620".'
+    )
+    assert plan(with_kernel(tmp_path / "a", kernel), wanted).problems == [refusal] * (not builds)
+    awaits_a_reboot = Machine.bare(tmp_path / "b")
+    awaits_a_reboot.write(f"/boot/vmlinuz-{kernel}", "")
+    assert plan(awaits_a_reboot, wanted).problems == [refusal] * (not builds)
+
+
+def test_libraries_whose_module_cannot_build_are_not_tried_again(tmp_path):
+    machine = with_kernel(tmp_path, "7.0.0-14-generic").with_files("590.48.01")
+    del machine.answers["modinfo -F version nvidia"]
+    assert (plan(machine).version, plan(machine).problems) == ("620", [])
+
+
+def test_the_kernels_own_compiler_is_installed(tmp_path):
+    machine = Machine.bare(tmp_path, "ubuntu 22.04")
+    built_by = (
+        "(buildd@lcy02) (x86_64-linux-gnu-gcc-12 (Ubuntu 12.3.0-1ubuntu1~22.04) 12.3.0, GNU ld"
+    )
+    machine.write("/proc/version", f"Linux version 6.8.0-90-generic {built_by}")
+    assert "gcc-12" in plan(machine).headers
+
+
+def test_nouveau_needs_a_reboot_only_if_it_holds_a_gpu(tmp_path):
+    idle, busy = Machine.bare(tmp_path / "idle"), Machine.bare(tmp_path / "busy")
+    for machine in (idle, busy):
+        machine.write("/sys/module/nouveau/refcnt", "0")
+    busy.path("/sys/bus/pci/devices/0000:02:00.0/driver").symlink_to("../nouveau")
+    assert (plan(idle).rivals, plan(idle).reboot_reason) == (["nouveau"], None)
+    assert (plan(busy).rivals, plan(busy).reboot_reason) == ([], "nouveau holds the GPUs")
+
+
+def test_a_driver_without_nvidia_smi_gets_it_and_is_otherwise_left_alone(tmp_path):
+    def machine(name, packages):
+        made = Machine.bare(tmp_path / name).with_driver("580.126.20", gpus=0)
+        made.failures["nvidia-smi"], made.answers["dpkg-query"] = host.NOT_FOUND, packages
+        return made
+
+    version = "580.126.20-0ubuntu0.24.04.1"
+    gpgpu = machine("gpgpu", f"installed libnvidia-compute-580-server {version}\n")
+    assert plan(gpgpu) == driver.DriverPlan(
+        utilities=[f"nvidia-utils-580-server={version}"], files=driver.UPGRADE_GUARDS
+    )
+    assert "nvidia-smi is not installed" in plan(gpgpu, install=False).problems[0]
+    assert "from where the driver came" in plan(machine("own", "")).problems[0]
 
 
 def test_headers_follow_the_kernel_through_its_upgrades(tmp_path):
@@ -115,7 +193,11 @@ def test_nvswitches_get_fabric_manager(tmp_path):
     hopper.add_device(20, host.NVIDIA, "0x068000")
     blackwell.write(f"{blackwell.add_device(20, host.MELLANOX, '0x020700')}/vpd", "SMDL=SW_MNG")
     for machine in (hopper, blackwell):
-        assert "nvidia-fabricmanager=590.48.01-*" in plan(machine).packages
+        assert "nvidia-fabricmanager=590.48.01-*" in plan(machine, "590.48.01").packages
+        assert plan(machine, "620.70.06").packages[3:5] == [
+            "nvidia-fabricmanager=620*",
+            "libnvidia-fmdrv1=620.70.06-*",
+        ]
         assert "nvidia-fabricmanager" in plan(machine).services
     assert "nvlsm" not in plan(hopper).packages
     assert "nvlsm" in plan(blackwell).packages
@@ -166,3 +248,4 @@ def test_the_toolkit_defaults_agree_with_the_lock_and_the_role():
     lock = (ROLES / "python_env/files/requirements.txt").read_text()
     assert int(re.search(r"^cuda-toolkit==(\d+)", lock, re.M)[1]) == toolkit.PYTORCH_CUDA_MAJOR
     assert toolkit.toolkit_problems(spec_for().nvidia.toolkits) == []
+    assert all(tuple(map(int, each.split("."))) >= (13, 3) for each in spec_for().nvidia.toolkits)

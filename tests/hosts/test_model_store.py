@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -224,6 +225,29 @@ def test_passing_faults_are_retried_and_transfers_resume(store, hub, whole):
     assert (store(GGUF)[0] / "model.gguf").read_bytes() == whole
     starts = [start for name, start, _ in hub.transfers if name == SHARD]
     assert 0 == starts[-3] < starts[-2] < starts[-1]
+
+
+@pytest.mark.parametrize("faults", [[], [None, "cut", None, "no-range"]], ids=["sound", "faults"])
+def test_a_file_comes_in_ranges_that_the_hub_accepts(hub, tmp_path, monkeypatch, faults):
+    data = random.Random(0).randbytes(1_000_001)
+    commit = hub.publish("lab/large", {"a.bin": data})
+    hub.longest_range, hub.faults["a.bin"] = 200_000, faults
+    monkeypatch.setattr(store_hub, "RANGE_BYTES", hub.longest_range)
+    monkeypatch.setattr(store_hub, "FIRST_WAIT_SECONDS", 0)
+    client = store_hub.Hub(hub.url, None)
+    file = client.resolve("lab/large", commit)["files"]["a.bin"]
+    client.download(
+        file | {"repository": "lab/large", "commit": commit, "name": "a.bin"}, tmp_path / "a"
+    )
+    assert (tmp_path / "a").read_bytes() == data
+
+
+def test_a_rate_limit_is_waited_out_for_as_long_as_the_hub_says(hub, monkeypatch):
+    client, waits = store_hub.Hub(hub.url, None), []
+    monkeypatch.setattr(client.stopping, "wait", waits.append)
+    hub.faults["revision"] = ["rate-limit"]
+    assert client.resolve("lab/tiny", "main")["files"]
+    assert waits == [218]
 
 
 def test_a_lasting_fault_stops_the_run_and_the_next_one_resumes(store, hub, whole):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from ansible_collections.glmserve.deploy.plugins.module_utils.common import host
 from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import GIB
+from ansible_collections.glmserve.deploy.plugins.module_utils.nvidia import devices
 from ansible_collections.glmserve.deploy.plugins.module_utils.preflight import (
     checks,
     probes,
@@ -15,7 +16,7 @@ from ansible_collections.glmserve.deploy.plugins.module_utils.preflight import (
 )
 from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.misspellings import misspellings
 
-from testbed.machine import Machine
+from testbed.machine import Machine, smi_row
 from testbed.specs import spec_for
 
 SCRIPT = Path(__file__).parents[2] / "roles/preflight/files/gpu_probe.py"
@@ -87,6 +88,45 @@ def test_gpus_that_the_driver_or_the_service_would_not_see(tmp_path, ready):
     machine = Machine.bare(tmp_path / "six").with_driver(gpus=6)
     assert "has 8 GPUs, but the service would see 6. `dmesg" in report(machine)
     assert "List more in CUDA_VISIBLE_DEVICES" in report(ready, visible="0, 1")
+
+
+@pytest.mark.parametrize("memory", [4096, "[N/A]"])
+def test_a_display_card_that_comes_first_is_passed_over(tmp_path, memory):
+    machine = Machine.bare(tmp_path, gpus=9).with_driver(gpus=9)
+    rows = [smi_row(0, "NVIDIA T400 4GB", memory), *map(smi_row, range(1, 9))]
+    machine.answers["nvidia-smi --query-gpu"] = "".join(rows)
+    machine.answers["nvidia-smi --query-compute"] = "GPU-0abc, 10, 200, /usr/bin/gnome-shell\n"
+    assert report(machine) == ""
+    chosen = devices.service_gpus(machine, 8, None)
+    assert devices.selection(machine, chosen) == "1,2,3,4,5,6,7,8"
+    assert ("GPU 0, NVIDIA T400" in report(machine, visible="0,1,2,3,4,5,6,7")) == (memory == 4096)
+
+
+def test_equal_cards_need_no_selection_and_a_spare_one_may_be_unusable(tmp_path, ready):
+    assert devices.selection(ready, devices.service_gpus(ready, 4, None)) == ""
+    machine = Machine.bare(tmp_path / "nine")
+    machine.add_device(8, host.NVIDIA, "0x030000", bar=0)
+    assert report(machine) == ""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        smi_row(7, recovery="Reboot"),
+        smi_row(7, recovery="[N/A]", used="[GPU requires reset]"),
+        "Unable to determine the device handle for GPU7: 0000:07:00.0: Unknown Error\n",
+    ],
+)
+def test_a_gpu_whose_firmware_hung_needs_a_reboot_if_the_service_needs_it(ready, line):
+    ready.answers["nvidia-smi --query-gpu"] = "".join([*map(smi_row, range(7)), line])
+    assert re.search("The host needs a reboot: .*0000:07:00.0", report(ready))
+    assert report(ready, ranks=7) == ""
+
+
+def test_a_guest_without_nesting_is_refused(ready):
+    ready.write("/run/systemd/container", "lxc")
+    del ready.answers["systemd-run --quiet --pipe --wait"]
+    assert found(text := report(ready)) == ["sandbox"] and "nesting=1" in text
 
 
 def test_a_gpu_reserved_for_a_virtual_machine(tmp_path):
@@ -174,8 +214,8 @@ def test_probes_run_only_while_nothing_serves(ready, monkeypatch, state):
     monkeypatch.setattr(stages, "run_probes", lambda *call: calls.append(call) or {"steps": []})
     ready.answers["systemctl is-active vllm"] = state
     assert report(ready, inspect_gpus, vllm_service_p2p=False) == ""
-    devices = [f"cuda:{number}" for number in range(8)]
-    expected = [] if state.startswith("activ") else [[*devices, "--timeout", "60", "--no-p2p"]]
+    gpus = [f"cuda:{number}" for number in range(8)]
+    expected = [] if state.startswith("activ") else [[*gpus, "--timeout", "60", "--no-p2p"]]
     assert [call[3] for call in calls] == expected
 
 
@@ -212,7 +252,7 @@ def h200(tmp_path):
 
 def test_a_real_h200_is_read_and_judged(h200):
     (gpu,) = h200.gpus
-    assert (gpu.name, gpu.memory_bytes >> 20, gpu.capability) == ("NVIDIA H200", 143771, "9.0")
+    assert (gpu.name, gpu.total_mib) == ("NVIDIA H200", 143771)
     assert (h200.loaded_version, h200.module_is_open) == ("580.178.04", True)
     assert found(report(h200, ranks=1)) == ["capacity"]
     h200.answers["nvidia-smi --query-compute"] = (H200 / "processes.csv").read_text()

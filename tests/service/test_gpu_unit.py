@@ -7,6 +7,8 @@ import pytest
 import yaml
 
 from testbed.container import Container
+from testbed.machine import smi_row
+from testbed.observe import status
 from testbed.site import Site
 
 pytestmark = [pytest.mark.server, pytest.mark.slow]
@@ -19,17 +21,26 @@ touch -d @0 /srv/model/weights
 echo '{"files": {"weights": {"stamp": [0, 0]}}}' > /srv/model/manifest.json
 ln -s /bin/true /srv/env/bin/python
 printf '#!/bin/sh\\necho "RuntimeError: reached vLLM with $CUDA_HOME"' > /srv/env/bin/vllm
-printf '#!/bin/sh\\necho "0, GPU-a, RTX, 3, 97887"' > /usr/bin/nvidia-smi
+printf '#!/bin/sh\\ncat /srv/gpus' > /usr/bin/nvidia-smi
+mount -t tmpfs none /proc/driver
+mkdir /proc/driver/nvidia
+echo "NVRM version: NVIDIA UNIX Open Kernel Module  620.70.06  " > /proc/driver/nvidia/version
 chmod +x /srv/env/bin/vllm /usr/bin/nvidia-smi
 install -m 666 /dev/null /dev/nvidiactl
 install -m 666 /dev/null /dev/nvidia-uvm
 install -m 600 /dev/null /dev/nvidia0
 """
+START_AGAIN = """
+cp /opt/glmserve/releases/*/vllm.service /run/systemd/system
+systemctl daemon-reload
+! systemctl restart vllm
+sleep 2
+"""
 FACTS = {
     "glmserve_device": "gpu",
     "glmserve_model": "glm-5-q4",
     "glmserve_download_environment": {},
-    "cuda_toolkit_home": "/usr/local/cuda-13.1",
+    "cuda_toolkit_home": "/usr/local/cuda-13.3",
     "python_env_path": "/srv/env",
     "sparse_backend_path": "/srv/plugin",
     "model_store_model": {
@@ -46,6 +57,7 @@ FACTS = {
 def host():
     container = Container("gpu-unit").create("trixie")
     container.run("sh", "-ec", STAND_INS)
+    container.run("tee", "/srv/gpus", stdin=smi_row(0))
     yield container
     container.remove()
 
@@ -60,9 +72,20 @@ def test_vllm_starts_only_once_the_service_can_open_every_gpu(host, tmp_path):
     assert "cannot open /dev/nvidia0" in site.play(str(playbook), fails=True, **FACTS)
     host.run("chmod", "666", "/dev/nvidia0")
     output = site.play(str(playbook), fails=True, **FACTS)
-    assert "reached vLLM with /usr/local/cuda-13.1" in output
+    assert "reached vLLM with /usr/local/cuda-13.3" in output
     assert "vLLM stopped before it was ready" in output
 
     flags = yaml.safe_load(host.run("sh", "-c", "cat /opt/glmserve/releases/*/serve.yaml"))
     assert (flags["tensor-parallel-size"], flags["attention-backend"]) == (8, "CUSTOM")
     assert '"gpus": 8' in host.run("sh", "-c", "cat /opt/glmserve/releases/*/manifest.json")
+
+    host.run("tee", "/srv/gpus", stdin=smi_row(0, recovery="Reset"))
+    assert "The host needs a reboot: GPU 0" in site.play(str(playbook), fails=True, **FACTS)
+
+    # As when the watchdog restarts a proved release: systemd must not try for ever.
+    host.run("sh", "-ec", START_AGAIN)
+    assert host.run("systemctl", "show", "--value", "--property=SubState", "vllm") in (
+        "dead",
+        "failed",
+    )
+    assert status(host)["health"] == "needs a reboot"

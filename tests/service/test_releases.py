@@ -14,6 +14,7 @@ from ansible_collections.glmserve.deploy.plugins.module_utils.common.builds impo
     ensure_built,
     is_built,
 )
+from ansible_collections.glmserve.deploy.plugins.module_utils.common.sandbox import environment_file
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -108,7 +109,7 @@ def test_every_part_decides_the_id():
 @settings(derandomize=True, deadline=None, max_examples=50)
 @given(st.text("a é\n\t\"'\\$`%#{}"))
 def test_environment_values_survive_shell_quoting_which_systemd_follows(value):
-    script = release.environment_file({"VALUE": value}) + 'printf %s "$VALUE"'
+    script = environment_file({"VALUE": value}) + 'printf %s "$VALUE"'
     assert subprocess.check_output(["sh", "-c", script]).decode() == value
 
 

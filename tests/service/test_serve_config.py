@@ -8,7 +8,10 @@ from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.environment i
 )
 from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.flags import checked_flags
 from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.gate import checked_gate
-from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.serve_config import render
+from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.serve_config import (
+    render_environment,
+    render_flags,
+)
 
 from testbed.container import PROJECT
 from testbed.specs import spec_for
@@ -18,8 +21,13 @@ LLAMA = {"path": "/m", "format": "safetensors", "architecture": "Llama", "has_mt
 PROFILES = sorted(PROJECT.glob("roles/model_store/profiles/*.yml"))
 
 
-def rendered(model=GLM, device="gpu", **options):
-    return render(model=model, device=device, name="n", socket="/s", cache="/c", **options)
+def rendered(model=GLM, device="gpu", flags=None, p2p=True):
+    return {
+        "flags": render_flags(
+            model=model, device=device, name="n", socket="/s", flags=flags, p2p=p2p
+        ),
+        "environment": render_environment(device=device, cache="/c", p2p=p2p),
+    }
 
 
 def test_glm_on_a_gpu_gets_our_loader_and_attention_and_never_the_cpu_platform():
@@ -49,6 +57,12 @@ def test_overrides_win_mappings_merge_and_null_removes():
     assert flags["max-model-len"] == 2
     assert "speculative-config" not in flags
     assert flags["kernel-config"] == rendered()["flags"]["kernel-config"] | {"a": 1}
+
+
+def test_one_host_keeps_nccl_off_its_network_cards_and_a_group_may_use_them():
+    off = {"NCCL_IB_DISABLE": "1", "NCCL_NET_DISABLE_INTRA": "1"}
+    assert off.items() <= rendered()["environment"].items()
+    assert not off.keys() & render_environment(device="gpu", cache="/c", group_address="10.0.0.1")
 
 
 def test_one_switch_turns_off_both_kinds_of_peer_copy():

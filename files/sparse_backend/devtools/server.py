@@ -61,16 +61,19 @@ def rendered(
     folder: Path, device: str, flags: Mapping[str, Any], has_mtp: bool = False
 ) -> dict[str, Any]:
     """The role's flags and environment, with a loopback port for its socket, and this HOME."""
-    render = runpy.run_path(str(PROJECT / "plugins/plugin_utils/spec/serve_config.py"))["render"]
+    render = runpy.run_path(str(PROJECT / "plugins/plugin_utils/spec/serve_config.py"))
     model = {
         "path": str(folder),
         "format": "gguf" if any(folder.glob("*.gguf")) else "safetensors",
         "architecture": yaml.safe_load((folder / "config.json").read_text())["architectures"][0],
         "has_mtp": has_mtp,
     }
-    settings = render(
-        model=model, device=device, name=MODEL_NAME, socket="", cache=str(Path.home()), flags=flags
-    )
+    settings = {
+        "flags": render["render_flags"](
+            model=model, device=device, name=MODEL_NAME, socket="", flags=flags
+        ),
+        "environment": render["render_environment"](device=device, cache=str(Path.home())),
+    }
     with socket.create_server(("127.0.0.1", 0)) as free:
         settings["flags"] |= {"host": "127.0.0.1", "port": free.getsockname()[1]}
     del settings["flags"]["uds"], settings["environment"]["PYTHONPYCACHEPREFIX"]

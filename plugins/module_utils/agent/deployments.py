@@ -11,7 +11,7 @@ from .release import Release
 
 # The record is in memory first, so that a full disk cannot hide how a deployment ended.
 JOB = Job("deployment", paths.RUN, archive=paths.RECORDS)
-SUCCESSES = ("deployed", "unchanged")
+SUCCESSES = ("deployed", "unchanged", "measured")
 
 
 def _already_running() -> Refusal:
@@ -28,9 +28,9 @@ def refuse_if_running() -> None:
         raise _already_running()
 
 
-def launch(release: Release, work: Callable[[Progress], Record]) -> str:
+def launch(release: Release | None, work: Callable[[Progress], Record]) -> str:
     """Return the key by which to follow it."""
     key = uuid.uuid4().hex
-    if not JOB.start(key, work, release=release.id, gate=[], message=""):
+    if not JOB.start(key, work, release=release and release.id, gate=[], message=""):
         raise _already_running()
     return key

@@ -25,7 +25,7 @@ def forget_start() -> None:
     paths.START.unlink(missing_ok=True)
 
 
-def _note(**fields: Any) -> None:
+def note(**fields: Any) -> None:
     paths.RUN.mkdir(exist_ok=True)
     paths.RUN.chmod(0o755)  # whatever the unit's umask: nginx reads the metrics there
     write_record(paths.START, last_start() | fields)
@@ -39,11 +39,11 @@ def begin(release: Release) -> None:
 
 def check_files(release: Release) -> None:
     forget_start()
-    _note(release=release.id, files=integrity.fingerprint(release))
+    note(release=release.id, files=integrity.fingerprint(release))
     try:
         integrity.require_intact(release)
     except Refusal as refusal:
-        _note(problem=str(refusal))
+        note(problem=str(refusal))
         raise
 
 
@@ -58,11 +58,11 @@ def runs_on_present_files(release: Release) -> bool:
 
 def admit(release: Release) -> None:
     """Open the door if the process passes. One that fails stays loaded, for inspection."""
-    _note(gate=[])
+    note(gate=[])
     try:
         _prove(release)
     except Refusal as refusal:
-        _note(problem=str(refusal))
+        note(problem=str(refusal))
         _note_for_metrics(passed=False)
         print(f"Clients get 503. {refusal}", flush=True)
         return
@@ -78,7 +78,7 @@ def _prove(release: Release) -> None:
         raise Refusal(f"Release {release.id} has lost its gate. Run the site playbook.")
     timeout = read_or_forget(paths.SETTINGS).get("gate_timeout") or manifest["start_timeout"]
     results = run_gate(client.engine(timeout, door.pin_candidate()), questions)
-    _note(gate=results)
+    note(gate=results)
     if any(result["problem"] for result in results):
         raise Refusal(f"It did not pass the gate:\n{describe(results)}")
     if not runs_on_present_files(release):

@@ -9,6 +9,7 @@ from pathlib import Path
 from ..common import paths
 from ..common.files import file_diffs, read_file, record_text, write_file, write_link
 from ..common.records import Record, publish, read_or_forget, short_hash
+from ..common.sandbox import environment_file
 
 # The unit names its release, whose id is a hash of the unit.
 ID_PLACEHOLDER = "@RELEASE@"
@@ -95,12 +96,6 @@ def compose(
     unit = unit.replace(ID_PLACEHOLDER, release.id)
     texts = (record_text(manifest), serve_yaml, environment_file(environment), unit)
     return release, dict(zip(FILES, texts, strict=True))
-
-
-def environment_file(environment: dict[str, str]) -> str:
-    """Quote variables for EnvironmentFile=, which expands neither % nor $."""
-    escaped = {name: re.sub(r'(["\\`$])', r"\\\1", value) for name, value in environment.items()}
-    return "".join(f'{name}="{value}"\n' for name, value in sorted(escaped.items()))
 
 
 def stored() -> list[Release]:

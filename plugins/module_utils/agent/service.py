@@ -21,6 +21,11 @@ def state() -> str:
     return unit_property(UNIT, "ActiveState")
 
 
+def is_up() -> bool:
+    """Whether vLLM holds the GPUs, or systemd is about to start it."""
+    return state() not in ("inactive", "failed")
+
+
 def running() -> Release | None:
     """The release of the process that is there now, whatever unit systemd has been given since."""
     with suppress(OSError):
@@ -79,7 +84,7 @@ def situation() -> str:
 
 
 def stop() -> None:
-    if state() not in ("inactive", "failed"):
+    if is_up():
         run("systemctl", "stop", UNIT)
     proof.forget_start()
 

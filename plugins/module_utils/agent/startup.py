@@ -6,9 +6,11 @@ from pathlib import Path
 
 from ..common import client
 from ..common.address_filter import FILTERED_ADDRESS, NO_ADDRESS_FILTER
-from ..common.commands import wait_until
+from ..common.commands import run, wait_until
+from ..common.host import Host
 from ..common.refusal import Refusal
 from ..nvidia import devices
+from . import proof, service
 from .release import Release
 
 # An idle GPU is never quite empty, whatever share vLLM is told to take.
@@ -17,8 +19,15 @@ MOST_FREE = 0.9
 
 def before_start(release: Release) -> None:
     """What the sandbox cannot do for itself. Runs as root."""
+    count, visible = release.manifest["gpus"], os.environ.get("CUDA_VISIBLE_DEVICES")
+    host = Host()
+    if problem := devices.hung_firmware(host, devices.visible_gpus(host, count, visible), count):
+        proof.note(problem=problem, needs_reboot=True)
+        print(problem, flush=True)
+        run("systemctl", "stop", "--no-block", service.UNIT)  # or systemd would try for ever
+        raise Refusal(f"{service.UNIT} stays stopped until then.")
     devices.create_device_nodes()
-    devices.wait_until_free(release.manifest["gpus"], min(release.manifest["gpu_share"], MOST_FREE))
+    devices.wait_until_free(count, visible, min(release.manifest["gpu_share"], MOST_FREE))
 
 
 def require_address_filter() -> None:

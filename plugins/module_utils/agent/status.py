@@ -3,10 +3,11 @@
 from contextlib import suppress
 from typing import Any
 
-from ..common import client, paths
+from ..common import client, paths, smi
+from ..common.host import Host
 from ..common.records import read_or_forget
 from ..common.refusal import Refusal
-from ..nvidia import devices
+from ..links.tuning import stored_table
 from . import door, proof, service
 from .deployments import JOB
 from .release import Release, stored
@@ -30,6 +31,8 @@ def status() -> dict[str, Any]:
         "stored_releases": [release.id for release in stored()],
         "model": manifest.get("model"),
         "gpus": _gpus() if manifest.get("gpus") else [],
+        "link_settings": manifest.get("link_settings", {}),
+        "links": stored_table(),
         "deployment": JOB.last(),
     }
 
@@ -46,6 +49,8 @@ def _health(answers: bool) -> str:
         return "deploying"
     if answers:
         return "serving"
+    if proof.last_start().get("needs_reboot"):
+        return "needs a reboot"
     if service.follows():
         return "following" if service.state() == "active" else "waiting for its leader"
     if not service.loaded() and not paths.CURRENT.exists():
@@ -58,7 +63,11 @@ def _health(answers: bool) -> str:
 
 
 def _gpus() -> list[dict[str, Any]]:
-    try:
-        return devices.memory()
-    except Refusal as refusal:
-        return [{"error": str(refusal)}]
+    host = Host()
+    listed = [
+        {"index": str(gpu.number), "uuid": gpu.uuid, "name": gpu.name}
+        | {"used_mib": gpu.used_mib if gpu.total_mib else None, "total_mib": gpu.total_mib or None}
+        for gpu in host.gpus
+    ]
+    errors = smi.lost_gpus(host.smi[1]) or ([] if listed else [host.smi[1].strip()])
+    return [*listed, *({"error": error} for error in errors)]

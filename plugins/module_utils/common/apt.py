@@ -11,9 +11,18 @@ from .refusal import Refusal
 LOCK_SECONDS = 600  # a new host runs unattended-upgrades at its first boot
 
 
-def missing(*names: str) -> list[str]:
+def _in_state(*states: str) -> list[str]:
     listing = run("dpkg-query", "-Wf", "${db:Status-Status} ${Package}\n").splitlines()
-    return [name for name in names if f"installed {name}" not in listing]
+    return [name for state, name in map(str.split, listing) if state in states]
+
+
+def missing(*names: str) -> list[str]:
+    installed = _in_state("installed")
+    return [name for name in names if name not in installed]
+
+
+def unconfigured() -> list[str]:
+    return _in_state("half-configured", "unpacked")
 
 
 def update() -> None:
@@ -33,9 +42,17 @@ def update() -> None:
 
 
 def install(*arguments: str | Path) -> None:
+    _apt_get("install", *arguments)
+
+
+def remove(*names: str) -> None:
+    _apt_get("remove", *names)
+
+
+def _apt_get(*arguments: str | Path) -> None:
     os.environ["DEBIAN_FRONTEND"] = "noninteractive"
     run(
-        *("apt-get", "--quiet=2", "--yes", "--no-install-recommends", "install"),
+        *("apt-get", "--quiet=2", "--yes", "--no-install-recommends"),
         *("-o", f"DPkg::Lock::Timeout={LOCK_SECONDS}", "-o", "DPkg::Options::=--force-confold"),
         *arguments,
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import os
 import re
 import shutil
@@ -12,15 +11,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from . import smi as nvidia_smi
+from .smi import Gpu, GpuProcess
+
 SERVICE = "vllm.service"
 COMMAND_SECONDS = 30
-NOT_FOUND = 127  # the status of a command that could not be run
+NOT_FOUND, TIMED_OUT = 127, 124  # statuses, as a shell gives them
 NVIDIA, MELLANOX = "0x10de", "0x15b3"
+RIVAL_MODULES, RIVAL_DRIVERS = ("nouveau", "nova_core"), ("nouveau", "novacore", "nova-core")
 FIRST_BLACKWELL_DEVICE = 0x2900
 SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
-GPU_QUERY = "--query-gpu=index,uuid,name,memory.total,compute_cap"
-PROCESS_QUERY = "--query-compute-apps=gpu_uuid,pid,used_memory,process_name"
-CSV = "--format=csv,noheader,nounits"
 VERSION = re.compile(r"\b\d{3}\.\d+(?:\.\d+)?\b")
 
 
@@ -30,21 +30,6 @@ class PciGpu(NamedTuple):
     driver: str
     has_large_bar: bool
     iommu: str
-
-
-class Gpu(NamedTuple):
-    number: int
-    uuid: str
-    name: str
-    memory_bytes: int
-    capability: str
-
-
-class GpuProcess(NamedTuple):
-    uuid: str
-    pid: str
-    memory_mib: str
-    name: str
 
 
 @dataclass
@@ -60,15 +45,20 @@ class Host:
                 timeout=COMMAND_SECONDS,
                 env={**os.environ, "LC_ALL": "C"},
             )
-        except (OSError, subprocess.TimeoutExpired) as error:
+        except OSError as error:
             return NOT_FOUND, str(error)
-        return result.returncode, result.stdout or result.stderr
+        except subprocess.TimeoutExpired:
+            return TIMED_OUT, f"{command[0]} did not answer in {COMMAND_SECONDS} s"
+        return result.returncode, result.stdout + (result.stderr if result.returncode else "")
 
     def path(self, name: str | Path) -> Path:
         return self.root / str(name).lstrip("/")
 
     def read(self, name: str | Path) -> str:
-        return _read(self.path(name)).decode(errors="replace").strip()
+        return self.read_bytes(name).decode(errors="replace").strip()
+
+    def read_bytes(self, name: str | Path) -> bytes:
+        return _read(self.path(name))
 
     @cached_property
     def system(self) -> str:
@@ -83,6 +73,24 @@ class Host:
     @property
     def kernel(self) -> str:
         return self.read("/proc/sys/kernel/osrelease")
+
+    @property
+    def newest_kernel(self) -> str:
+        """DKMS builds for it too, and the next boot starts it."""
+        installed = [each.name.partition("-")[2] for each in self.path("/boot").glob("vmlinuz-*")]
+        return max(
+            [self.kernel, *installed], key=lambda name: [*map(int, re.findall(r"\d+", name))]
+        )
+
+    @property
+    def kernel_compiler(self) -> str | None:
+        """Such as `gcc-12`. A module must be built with it."""
+        found = re.search(r"\bgcc-\d+\b", self.read("/proc/version"))
+        return found[0] if found else None
+
+    @property
+    def numa_nodes(self) -> int:
+        return len(list(self.path("/sys/devices/system/node").glob("node[0-9]*")))
 
     @property
     def is_container(self) -> bool:
@@ -135,8 +143,13 @@ class Host:
         return any(b"SW_MNG" in _read(each / "vpd") for each in self._pci_devices(MELLANOX, "0x02"))
 
     @property
-    def has_nouveau(self) -> bool:
-        return any(self.path(f"/sys/module/{name}").exists() for name in ("nouveau", "nova_core"))
+    def rival_modules(self) -> list[str]:
+        """The kernel's own drivers for NVIDIA's cards, if they are loaded."""
+        return [name for name in RIVAL_MODULES if self.path(f"/sys/module/{name}").exists()]
+
+    @property
+    def rival_holds_a_gpu(self) -> bool:
+        return any(gpu.driver.lower() in RIVAL_DRIVERS for gpu in self.pci_gpus)
 
     @property
     def loaded_version(self) -> str | None:
@@ -166,24 +179,29 @@ class Host:
     @cached_property
     def smi(self) -> tuple[int, str]:
         """Not run without a loaded module, since nvidia-smi would load one."""
-        return self.run("nvidia-smi", GPU_QUERY, CSV) if self.loaded_version else (9, "")
+        if not self.loaded_version:
+            return 9, "no NVIDIA kernel module is loaded"
+        return self.run("nvidia-smi", nvidia_smi.GPU_QUERY, nvidia_smi.CSV)
 
     @property
     def gpus(self) -> list[Gpu]:
-        return [
-            Gpu(int(row[0]), row[1], row[2], int(row[3]) << 20 if row[3].isdigit() else 0, row[4])
-            for row in _rows(self.smi[1])
-            if len(row) == 5 and row[0].isdigit()
-        ]
+        return nvidia_smi.gpus(self.smi[1])
+
+    @property
+    def gpu_processes(self) -> list[GpuProcess]:
+        query = ("nvidia-smi", nvidia_smi.PROCESS_QUERY, nvidia_smi.CSV)
+        return nvidia_smi.processes(self.run(*query)[1]) if self.gpus else []
 
     @property
     def foreign_gpu_processes(self) -> list[GpuProcess]:
-        rows = _rows(self.run("nvidia-smi", PROCESS_QUERY, CSV)[1]) if self.gpus else []
-        processes = [GpuProcess(*row[:4]) for row in rows if len(row) >= 4]
         # In a container, nvidia-smi may give the outer host's pids: the service's cannot be told.
         if self.is_container and self.is_serving:
             return []
-        return [each for each in processes if SERVICE not in self.read(f"/proc/{each.pid}/cgroup")]
+        return [
+            each
+            for each in self.gpu_processes
+            if SERVICE not in self.read(f"/proc/{each.pid}/cgroup")
+        ]
 
     def unusable_nodes(self) -> list[str]:
         """Device nodes that CUDA needs and that cannot be opened, each with the reason."""
@@ -200,11 +218,11 @@ class Host:
 
     @property
     def secure_boot(self) -> bool:
-        return _read(self.path(SECURE_BOOT))[4:] == b"\x01"  # after four bytes of attributes
+        return self.read_bytes(SECURE_BOOT)[4:] == b"\x01"  # after four bytes of attributes
 
     def is_enrolled(self, certificate: str) -> bool:
-        key = _read(self.path(certificate))
-        return bool(key) and key in _read(self.path("/sys/firmware/efi/mok-variables/MokListRT"))
+        key = self.read_bytes(certificate)
+        return bool(key) and key in self.read_bytes("/sys/firmware/efi/mok-variables/MokListRT")
 
     def _meminfo(self, field: str) -> int:
         found = re.search(rf"^{field}:\s+(\d+)", self.read("/proc/meminfo"), re.M)
@@ -249,7 +267,3 @@ def _read(path: Path) -> bytes:
 def _version(text: str) -> str | None:
     found = VERSION.search(text)
     return found[0] if found else None
-
-
-def _rows(text: str) -> list[list[str]]:
-    return list(csv.reader(text.splitlines(), skipinitialspace=True))

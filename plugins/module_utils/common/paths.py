@@ -16,6 +16,7 @@ CACHE = Path("/var/cache/glmserve")
 SERVICE_HOME = CACHE / "service"
 RECORDS = Path("/var/lib/glmserve/records")
 LAST_GATE = RECORDS / "gate.json"
+LINK_TUNING = RECORDS / "links.json"
 STALLS = RECORDS / "stalls.json"
 
 ETC = Path("/etc/glmserve")

@@ -6,18 +6,10 @@ import re
 from dataclasses import dataclass, field
 
 from ..common.host import NOT_FOUND, SERVICE, Host
+from . import catalogue
+from .catalogue import MINIMUM_BRANCH, REPOSITORIES, branch
 
-DEFAULT_VERSION = "590.48.01"
-MINIMUM_BRANCH = 580  # CUDA 13, which vLLM's PyTorch is built for
-UNVERSIONED_NAMES_BRANCH = 590  # from here on, Ubuntu's package names drop the branch
-
-# Each supported system's folder in NVIDIA's repository
-REPOSITORIES = {
-    "ubuntu 22.04": "ubuntu2204",
-    "ubuntu 24.04": "ubuntu2404",
-    "debian 12": "debian12",
-    "debian 13": "debian13",
-}
+NO_SMI = "nvidia-smi is not installed"
 NVLINK_PACKAGES = ("nvlsm", "infiniband-diags")
 SIGNING_CERTIFICATES = {
     "ubuntu": "/var/lib/shim-signed/mok/MOK.der",
@@ -57,15 +49,13 @@ class DriverPlan:
     pin: str | None = None
     headers: list[str] = field(default_factory=list)
     packages: list[str] = field(default_factory=list)
+    utilities: list[str] = field(default_factory=list)  # from where the host's driver came
     files: dict[str, str] = field(default_factory=dict)
+    rivals: list[str] = field(default_factory=list)  # modules to unload
     modules: list[str] = field(default_factory=list)
     services: list[str] = field(default_factory=list)
     reboot_reason: str | None = None
     problems: list[str] = field(default_factory=list)
-
-
-def branch(version: str) -> int:
-    return int(version.split(".")[0])
 
 
 def is_version(found: str | None, wanted: str) -> bool:
@@ -91,24 +81,11 @@ def driver_fault(host: Host) -> str | None:
         return f"the loaded module is {loaded}, but libcuda is {host.library_version or 'missing'}"
     if not host.is_container and host.disk_version not in (None, loaded):
         return f"the loaded module is {loaded}, but the next boot would load {host.disk_version}"
+    if host.smi[0] == NOT_FOUND:
+        return NO_SMI
     if not host.gpus:
         return f"nvidia-smi finds no GPU ({host.smi[1].strip()})"
     return None
-
-
-def packages_for(system: str, version: str, kernel_module: bool) -> list[str]:
-    """NVIDIA's compute-only packages: no X server, and the open modules.
-
-    NVIDIA's libnvidia-compute holds nvidia-smi, and nvidia-utils can conflict with it.
-    """
-    if system.startswith("debian"):
-        user_space, module = ["nvidia-driver-cuda"], "nvidia-kernel-open-dkms"
-    elif branch(version) >= UNVERSIONED_NAMES_BRANCH:
-        user_space, module = ["libnvidia-compute"], "nvidia-dkms-open"
-    else:
-        user_space = [f"libnvidia-compute-{branch(version)}"]
-        module = f"nvidia-dkms-{branch(version)}-open"
-    return user_space + ([module, "nvidia-persistenced"] if kernel_module else [])
 
 
 def header_packages(host: Host) -> list[str]:
@@ -120,7 +97,9 @@ def header_packages(host: Host) -> list[str]:
         if re.fullmatch(r"linux-image-(?!unsigned|extra)[a-z][\w.-]*", name)
     ]
     has_headers = host.path(f"/lib/modules/{host.kernel}/build/Makefile").exists()
-    return ([] if has_headers else [f"{prefix}-{host.kernel}"]) + flavours
+    # Ubuntu 22.04's newer kernels were built with a newer compiler than its default.
+    compiler = [host.kernel_compiler] if host.kernel_compiler else []
+    return ([] if has_headers else [f"{prefix}-{host.kernel}"]) + flavours + compiler
 
 
 def version_problems(wanted: str) -> list[str]:
@@ -130,7 +109,7 @@ def version_problems(wanted: str) -> list[str]:
         return []
     return [
         f"nvidia_driver_version is {wanted!r}. Give a version in quotes, such as "
-        f'"{DEFAULT_VERSION}", or a branch, {MINIMUM_BRANCH} or newer.'
+        f'"620.70.06", or a branch, {MINIMUM_BRANCH} or newer.'
     ]
 
 
@@ -148,7 +127,9 @@ def plan_driver(host: Host, wanted: str, install: bool, may_reboot: bool) -> Dri
         return plan
     if host.system in REPOSITORIES:
         plan.files.update(UPGRADE_GUARDS)
-    if host.is_container:
+    if _lacks_only_smi(host) and (not wanted or is_version(host.loaded_version, wanted)):
+        _plan_utilities(plan, host)
+    elif host.is_container:
         _plan_guest(plan, host, fault)
     elif (
         fault
@@ -164,6 +145,21 @@ def plan_driver(host: Host, wanted: str, install: bool, may_reboot: bool) -> Dri
     return plan
 
 
+def _lacks_only_smi(host: Host) -> bool:
+    """As `ubuntu-drivers install --gpgpu` leaves a machine."""
+    return not host.is_container and driver_fault(host) == NO_SMI
+
+
+def _plan_utilities(plan: DriverPlan, host: Host) -> None:
+    if package := catalogue.smi_package(host.packages):
+        plan.utilities = [package]
+    else:
+        plan.problems.append(
+            f"Driver {host.loaded_version} works, but nvidia-smi is not installed, and no package "
+            "is known to hold it for this driver. Install it from where the driver came."
+        )
+
+
 def _plan_guest(plan: DriverPlan, host: Host, fault: str | None) -> None:
     loaded = host.loaded_version
     if not fault:
@@ -175,18 +171,26 @@ def _plan_guest(plan: DriverPlan, host: Host, fault: str | None) -> None:
             "instead, set glmserve_device: cpu."
         )
     elif host.library_version != loaded or host.smi[0] == NOT_FOUND:  # else the nodes are at fault
-        _want(plan, host, loaded, packages_for(host.system, loaded, kernel_module=False))
+        names = catalogue.driver_packages(host.system, loaded, kernel_module=False)
+        _want(plan, host, loaded, dict.fromkeys(names, loaded))
 
 
 def _plan_machine(plan: DriverPlan, host: Host, wanted: str, fault: str | None) -> None:
-    installed, loaded = host.library_version, host.loaded_version
+    installed, loaded, closed = host.library_version, host.loaded_version, needs_open_module(host)
     if installed and branch(installed) < MINIMUM_BRANCH:
         installed = None
-    version, closed = wanted or installed or DEFAULT_VERSION, needs_open_module(host)
+    can_stay = installed and (
+        installed == host.disk_version or catalogue.builds_on(installed, host.newest_kernel)
+    )
+    default = installed if can_stay else None
+    version = wanted or default or catalogue.default_driver(host.system, host.newest_kernel)
     if loaded and (closed or not is_version(loaded, version) or installed not in (None, loaded)):
         plan.reboot_reason = fault or f"driver {loaded} is loaded, and {version} is wanted"
-    elif host.has_nouveau:
+    elif host.rival_holds_a_gpu:
         plan.reboot_reason = "nouveau holds the GPUs"
+        plan.files.update(NO_NOUVEAU)
+    elif not loaded and host.rival_modules:
+        plan.rivals = host.rival_modules
         plan.files.update(NO_NOUVEAU)
     modules = ["nvidia", "nvidia_uvm"]
     sound = is_version(installed, version) and installed == host.disk_version and not closed
@@ -198,27 +202,42 @@ def _plan_machine(plan: DriverPlan, host: Host, wanted: str, fault: str | None) 
 
 
 def _plan_packages(plan: DriverPlan, host: Host, version: str) -> None:
-    fabric = ["nvidia-fabricmanager"] if host.has_nvswitch else []
-    _want(plan, host, version, packages_for(host.system, version, kernel_module=True) + fabric)
+    names = catalogue.driver_packages(host.system, version, kernel_module=True)
+    fabric = catalogue.fabric_packages(version) if host.has_nvswitch else {}
+    _want(plan, host, version, {**dict.fromkeys(names, version), **fabric})
     if host.has_nvlink_bridges:  # versioned apart from the driver
         plan.packages += [name for name in NVLINK_PACKAGES if name not in host.packages]
     if plan.packages or not host.disk_version:
         plan.headers = [name for name in header_packages(host) if name not in host.packages]
-    services = ["nvidia-persistenced", *fabric]
+        plan.problems += _build_problems(host, version)
+    services = ["nvidia-persistenced", *list(fabric)[:1]]
     plan.services = [name for name in services if host.run("systemctl", "is-active", name)[0]]
 
 
-def _want(plan: DriverPlan, host: Host, version: str, names: list[str]) -> None:
+def _want(plan: DriverPlan, host: Host, version: str, packages: dict[str, str]) -> None:
+    """`packages` have a version or a branch each."""
     plan.version, plan.pin = version, f"nvidia-driver-pinning-{version}"
-    pattern = f"{version}-*" if "." in version else f"{version}.*"
-    if not all(is_version(host.packages.get(name), version) for name in names):
-        plan.packages = [f"{name}={pattern}" for name in names]
+    if not all(is_version(host.packages.get(name), each) for name, each in packages.items()):
+        plan.packages = [
+            f"{name}={each}{'-*' if each.count('.') == 2 else '*'}"
+            for name, each in packages.items()
+        ]
+
+
+def _build_problems(host: Host, version: str) -> list[str]:
+    kernel = host.newest_kernel
+    if catalogue.builds_on(version, kernel):
+        return []
+    return [
+        f"Driver {version} does not compile for kernel {kernel}. Set nvidia_driver_version to "
+        f'"{catalogue.default_driver(host.system, kernel)}".'
+    ]
 
 
 def _obstacles(host: Host, plan: DriverPlan, fault: str | None, may_reboot: bool) -> list[str]:
     if host.system not in REPOSITORIES:
         return [
-            f"glmserve installs drivers on Ubuntu 22.04 and 24.04 and Debian 12 and 13, and this "
+            f"glmserve installs drivers on {', '.join(REPOSITORIES)}, and this "
             f"is {host.system}, where {fault or 'another version is loaded'}. Install open driver "
             f"{MINIMUM_BRANCH} or newer yourself."
         ]

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 
 from ..common.host import Host
-from .driver import REPOSITORIES
+from .catalogue import REPOSITORIES
 
 PYTORCH_CUDA_MAJOR = 13  # a test holds this to the lock
 
@@ -26,12 +26,12 @@ def _parts(version: str) -> tuple[str, str] | None:
 def toolkit_problems(versions: list[str]) -> list[str]:
     if unreadable := [version for version in versions if not _parts(version)]:
         return [
-            f'cuda_toolkit_versions has {unreadable[0]!r}. Give major and minor, such as "13.1".'
+            f'cuda_toolkit_versions has {unreadable[0]!r}. Give major and minor, such as "13.3".'
         ]
     if all(int(major) != PYTORCH_CUDA_MAJOR for major, _ in filter(None, map(_parts, versions))):
         return [
             f"cuda_toolkit_versions has no CUDA {PYTORCH_CUDA_MAJOR}, and kernels built with "
-            'another major version do not load into vLLM\'s PyTorch. Add "13.1".'
+            'another major version do not load into vLLM\'s PyTorch. Add "13.3".'
         ]
     return []
 

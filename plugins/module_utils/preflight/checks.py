@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..common.host import Gpu, Host
+from ..common.host import Host
 from ..common.refusal import GIB, Refusal, gib
+from ..common.sandbox import confined
+from ..common.smi import Gpu
+from ..nvidia import devices
 from ..spec import Layout, Spec
 from ..store.fit import WORKSPACE_BYTES
 from ..store.request import Request
@@ -21,16 +24,11 @@ COMPILER_BYTES = 8 * GIB
 
 def service_gpus(host: Host, layout: Layout) -> list[Gpu]:
     """The GPUs that the service would take."""
-    gpus = host.gpus
-    if layout.visible_devices is not None:
-        names = [name.strip() for name in layout.visible_devices.split(",") if name.strip()]
-        gpus = [
-            gpu
-            for name in names
-            for gpu in gpus
-            if name == str(gpu.number) or gpu.uuid.startswith(name)
-        ]
-    return gpus[: layout.gpus]
+    return devices.service_gpus(host, layout.gpus, layout.visible_devices)
+
+
+def smallest_memory(gpus: list[Gpu]) -> int:
+    return min((gpu.total_mib for gpu in gpus), default=0) << 20
 
 
 def check_system(host: Host) -> Iterator[str]:
@@ -40,6 +38,19 @@ def check_system(host: Host) -> Iterator[str]:
         yield f"This is {host.system}, and glmserve installs with apt. Use Ubuntu or Debian."
     if not host.path("/run/systemd/system").is_dir():
         yield "systemd is not running, and it is what runs the service. Use a host with systemd."
+
+
+def check_sandbox(host: Host, sandbox: list[str]) -> Iterator[str]:
+    """In a container that may not make namespaces, systemd fails a unit or drops its sandbox."""
+    if not host.is_container or host.is_serving:
+        return
+    namespaces = [line for line in sandbox if line.startswith(("Protect", "Private"))]
+    if host.run(*confined(namespaces, "test", "!", "-w", "/etc"))[0]:
+        yield (
+            "systemd cannot set up the service's sandbox in this container. Allow nesting and "
+            "restart the guest: `pct set ID --features nesting=1` on Proxmox, or "
+            "`security.nesting=true` on Incus and LXD."
+        )
 
 
 def check_memory(host: Host, workers: int) -> Iterator[str]:
@@ -100,6 +111,9 @@ def check_pci(host: Host, workers: int) -> Iterator[str]:
             f"{len(host.pci_gpus)} NVIDIA GPUs. Lower tensor-parallel-size or "
             "pipeline-parallel-size, or look for the missing cards with lspci."
         )
+    # A spare card, such as one for the display, may be unusable.
+    if sum(gpu.has_large_bar and gpu.driver != "vfio-pci" for gpu in host.pci_gpus) >= workers:
+        return
     if unmapped := [gpu.address for gpu in host.pci_gpus if not gpu.has_large_bar]:
         yield (
             f"The firmware gave no address to the memory of {', '.join(unmapped)}, so no driver "
@@ -126,6 +140,9 @@ def check_nodes(host: Host) -> Iterator[str]:
 def check_gpus(host: Host, layout: Layout) -> Iterator[str]:
     """What can be known once nvidia-smi works."""
     gpus, workers = service_gpus(host, layout), layout.gpus
+    if problem := devices.hung_firmware(host, gpus, workers):
+        yield problem
+        return
     if len(gpus) < workers:
         if layout.visible_devices is not None and len(host.gpus) >= workers:
             remedy = "List more in CUDA_VISIBLE_DEVICES."
@@ -157,11 +174,13 @@ def check_capacity(host: Host, spec: Spec) -> Iterator[str]:
     gpus, shares = service_gpus(host, spec.layout), spec.layout.ranks * spec.layout.stages
     offloaded = spec.service.flags.get("cpu-offload-gb") or 0
     each = (spec.model.source.get("size_gib", 0) / shares - offloaded) * GIB
-    smallest = min((gpu.memory_bytes for gpu in gpus), default=0)
+    smallest = smallest_memory(gpus)
     if smallest and each + WORKSPACE_BYTES > smallest:
+        card = min(gpus, key=lambda gpu: gpu.total_mib)
         yield (
-            f"The weights do not fit: each of {shares} GPUs would hold "
-            f"{gib(each)}, and the smallest has {gib(smallest)}. Use more GPUs, or a smaller model."
+            f"The weights do not fit: each of {shares} GPUs would hold {gib(each)}, and the "
+            f"smallest has {gib(smallest)} (GPU {card.number}, {card.name}). Use more GPUs or a "
+            "smaller model, or choose others with CUDA_VISIBLE_DEVICES."
         )
 
 

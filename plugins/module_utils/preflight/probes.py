@@ -1,17 +1,15 @@
-"""Runs the GPU probes as the service would run, and words what they find."""
+"""Runs the GPU probes in the service's sandbox, and words what they find."""
 
 from __future__ import annotations
 
 import json
-import pwd
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 from ..common.host import Host
 from ..common.records import Record
+from ..common.sandbox import before_a_release, confined
 from ..nvidia.devices import create_device_nodes
 
 P2P_REMEDY = "or set vllm_service_p2p: false, which turns peer access off for NCCL and for vLLM."
@@ -29,25 +27,15 @@ def check_compiler(host: Host, python: str) -> Iterator[str]:
 
 
 def run_probes(
-    script: str, python: str, user: str, arguments: list[str], environment: dict[str, str]
+    script: str, python: str, sandbox: list[str], arguments: list[str], environment: dict[str, str]
 ) -> Record:
     create_device_nodes()
-    account = pwd.getpwnam(user)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "gpu_probe.py")
-        path.write_text(script)
-        for each in (folder, path):
-            shutil.chown(each, account.pw_uid, account.pw_gid)
-        become = ["setpriv", f"--reuid={user}", f"--regid={account.pw_gid}", "--init-groups"]
-        result = subprocess.run(
-            [*become, python, str(path), *arguments],
-            env={"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": folder, **environment},
-            cwd=folder,
-            capture_output=True,
-            text=True,
-        )
+    with before_a_release(sandbox, environment, {"gpu_probe.py": script}) as properties:
+        command = confined(properties, python, "gpu_probe.py", *arguments)
+        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if not result.stdout:
-        return {"steps": [{"probe": "start", "devices": [], "error": result.stderr[-1000:]}]}
+        error = result.stderr[-1000:] or f"its unit ended with status {result.returncode}"
+        return {"steps": [{"probe": "start", "devices": [], "error": error}]}
     return dict(json.loads(result.stdout))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..common.host import Host
+from ..common.smi import Gpu
 from ..nvidia.driver import driver_fault, plan_driver
 from ..nvidia.toolkit import plan_toolkits
 from ..spec import Spec
@@ -26,12 +27,12 @@ class Prober:
     python: str
     script: str
     environment: dict[str, str]
-    user: str = "glmserve"
 
 
 def inspect_host(host: Host, spec: Spec) -> Findings:
     layout, nvidia, toolkits = spec.layout, spec.nvidia, 0
     yield "system", checks.check_system(host)
+    yield "sandbox", checks.check_sandbox(host, spec.service.sandbox)
     if layout.gpus:
         driver = plan_driver(host, nvidia.version, nvidia.install, nvidia.reboot)
         toolkit = plan_toolkits(host, nvidia.toolkits)
@@ -39,7 +40,7 @@ def inspect_host(host: Host, spec: Spec) -> Findings:
         yield "pci", checks.check_pci(host, layout.gpus)
         yield "driver", driver.problems
         # With anything to install or to blacklist first, it is the driver's role that stops.
-        ready = not (driver.packages or driver.headers or host.has_nouveau)
+        ready = not (driver.packages or driver.headers or host.rival_modules)
         if driver.reboot_reason and ready and not nvidia.reboot:
             yield "driver", [reboot_message(driver.reboot_reason)]
         yield "toolkit", toolkit.problems
@@ -64,14 +65,16 @@ def inspect_gpus(host: Host, spec: Spec, prober: Prober) -> Findings:
     yield "compiler", check_compiler(host, prober.python)
     # A running service has the GPUs' memory, and has shown all that the probes would.
     if not host.is_serving and (gpus := checks.service_gpus(host, spec.layout)):
-        yield "probes", _probe(host, len(gpus), spec, prober)
+        yield "probes", _probe(host, gpus, spec, prober)
 
 
-def _probe(host: Host, gpus: int, spec: Spec, prober: Prober) -> Iterator[str]:
-    arguments = [f"cuda:{number}" for number in range(gpus)]
+def _probe(host: Host, gpus: list[Gpu], spec: Spec, prober: Prober) -> Iterator[str]:
+    arguments = [f"cuda:{number}" for number in range(len(gpus))]
     arguments += ["--timeout", str(spec.preflight.probe_timeout)]
     arguments += [] if spec.service.p2p else ["--no-p2p"]
-    report = run_probes(prober.script, prober.python, prober.user, arguments, prober.environment)
+    chosen = {"CUDA_VISIBLE_DEVICES": ",".join(str(gpu.number) for gpu in gpus)}
+    environment = prober.environment | chosen
+    report = run_probes(prober.script, prober.python, spec.service.sandbox, arguments, environment)
     yield from explain(report, host)
 
 

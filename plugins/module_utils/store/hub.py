@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -21,6 +21,7 @@ ATTEMPTS = 10
 FIRST_WAIT_SECONDS = 1.0
 MAX_WAIT_SECONDS = 60.0
 MAX_RETRY_AFTER_SECONDS = 600
+RANGE_BYTES = 4 << 30  # the Hub answers 400 to a request for most of a very large file
 
 Result = TypeVar("Result")
 
@@ -87,8 +88,9 @@ class Hub:
 
         def fetch() -> None:
             with partial.open("ab") as output:
-                if output.tell() < file["size"]:
-                    with self._stream(file, output.tell(), file["size"]) as chunks:
+                while (start := output.tell()) < file["size"]:
+                    end = min(start + RANGE_BYTES, file["size"])
+                    with self._stream(file, start, end) as chunks:
                         for chunk in chunks:
                             if not output.tell() and is_markup_unexpected(file):
                                 refuse_stand_in(chunk[:256], file["name"])
@@ -96,8 +98,8 @@ class Hub:
                             digest.update(chunk)
                             if output.tell() > file["size"]:
                                 return
-                if output.tell() < file["size"]:
-                    raise Interrupted(f"{output.tell()} of {file['size']} bytes arrived")
+                    if output.tell() < end:
+                        raise Interrupted(f"{output.tell()} of {file['size']} bytes arrived")
 
         self._retry(fetch, file["name"], progress=lambda: partial.stat().st_size)
         if not is_genuine(file, partial, digest.hexdigest()):
@@ -159,7 +161,7 @@ class Hub:
 
         failures = 0
         while True:
-            before, asked_wait = progress(), ""
+            before, asked_wait = progress(), None
             try:
                 return action()
             except OfflineModeIsEnabled as error:
@@ -168,7 +170,7 @@ class Hub:
                 status = error.response.status_code
                 if status < 500 and status not in (408, 429):
                     raise Refusal(_denied(what, status)) from error
-                cause, asked_wait = f"HTTP {status}", error.response.headers.get("Retry-After", "")
+                cause, asked_wait = f"HTTP {status}", _asked_wait(status, error.response.headers)
             except (httpx2.TransportError, Interrupted) as error:
                 cause = str(error) or type(error).__name__
             failures = 1 if progress() > before else failures + 1
@@ -178,10 +180,20 @@ class Hub:
                     "and CA bundle in glmserve_download_environment. The next run resumes."
                 )
             wait = min(FIRST_WAIT_SECONDS * 2 ** (failures - 1), MAX_WAIT_SECONDS)
-            if asked_wait.isdigit():
-                wait = min(int(asked_wait), MAX_RETRY_AFTER_SECONDS)
+            if asked_wait is not None:
+                wait = min(asked_wait, MAX_RETRY_AFTER_SECONDS)
             if self.stopping.wait(wait):
                 raise Refusal("The download was stopped.")
+
+
+def _asked_wait(status: int, headers: Mapping[str, str]) -> int | None:
+    """Every reply of the Hub names the end of its rate limit's window. Only a 429 waits for it."""
+    from huggingface_hub.utils import parse_ratelimit_headers
+
+    if (seconds := headers.get("Retry-After", "")).isdigit():
+        return int(seconds)
+    limit = parse_ratelimit_headers(headers) if status == 429 else None
+    return limit.reset_in_seconds + 1 if limit else None
 
 
 def is_markup_unexpected(file: Record) -> bool:

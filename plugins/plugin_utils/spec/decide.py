@@ -19,6 +19,7 @@ from .environment import checked_environment
 from .flags import checked_flags, conflicts, idle_removals
 from .gate import checked_gate
 from .groups import ALONE
+from .sandbox import sandbox
 from .serve_config import PLUGIN, merged
 from .settings import Problems, read_settings
 
@@ -54,13 +55,17 @@ def decide(
         return {name: settings[f"{prefix}_{name}"] for name in names}
 
     timeouts = (f"{phase}_timeout" for phase in ("start", "drain", "gate", "stall"))
+    layout = _layout(settings, flags, group)
+    # A group's ranks must agree on NCCL's settings, so no host may choose its own.
+    has_links = layout.ranks > 1 and not layout.members
     decided = spec.Spec(
         _model(settings, profile, flags, problems),
-        _layout(settings, flags, group),
+        layout,
         spec.Service(
             flags,
             gate,
-            **named("vllm_service", "p2p", "private_network", "spare_releases", *timeouts),
+            sandbox=sandbox(group["members"], settings["vllm_service_private_network"]),
+            **named("vllm_service", "p2p", "spare_releases", *timeouts),
         ),
         spec.Gateway(
             address=settings["gateway_address"].replace("localhost", "127.0.0.1"),
@@ -81,6 +86,9 @@ def decide(
             **named("python_env", "vllm_wheel", "python", "wheel_folder"),
         ),
         spec.Preflight(**named("preflight", "ignore", "probe_timeout")),
+        spec.LinkTuning(
+            settings["link_tuning_mode"] if has_links else "never", settings["link_tuning_timeout"]
+        ),
     )
     problems += _gateway_problems(decided.gateway)
     with problems.noted():

@@ -13,6 +13,7 @@ DAY = 86_400
 RANGES = {
     "preflight_probe_timeout": (1, DAY),
     "nvidia_driver_reboot_timeout": (1, DAY),
+    "link_tuning_timeout": (5, DAY),
     "gateway_port": (1, 65_535),
     "gateway_max_body_mib": (1, 1024),
     "gateway_timeout": (1, 7 * DAY),

@@ -38,6 +38,8 @@ COMMON_ENVIRONMENT = {
     "PYTHONUNBUFFERED": "1",
 }
 GPU_ENVIRONMENT = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "VLLM_USE_FLASHINFER_SAMPLER": "0"}
+# In a private network namespace NCCL still finds RoCE cards, and fails on them.
+ONE_HOST_ENVIRONMENT = {"NCCL_IB_DISABLE": "1", "NCCL_NET_DISABLE_INTRA": "1"}
 CPU_ENVIRONMENT = {
     "SPARSE_BACKEND_CPU": "1",
     "TRITON_INTERPRET": "1",
@@ -48,29 +50,23 @@ CPU_ENVIRONMENT = {
 }
 
 
-def render(
+def render_flags(
     *,
     model: Mapping[str, Any],
     device: str,
     name: str,
     socket: str,
-    cache: str,
     flags: Mapping[str, Any] | None = None,
-    cuda_home: str | None = None,
     p2p: bool = True,
-    start_timeout: int = 3600,
     group: Mapping[str, Any] | None = None,
-) -> dict[str, dict[str, Any]]:
-    """Return {"flags": a `vllm serve --config` mapping, "environment": its variables}.
+) -> dict[str, Any]:
+    """A mapping for `vllm serve --config`.
 
     `flags` win over what the model and the device need, and a null removes one.
-    `group` has the `members`, their `port`, and this host's `rank` and `interface`.
+    `group` has the `members`, their `port`, and this host's `rank`.
     """
-    if device not in ("gpu", "cpu"):
-        raise ValueError(f"glmserve_device is {device!r}. Set it to gpu or cpu.")
     on_gpu = device == "gpu"
     sparse = model["architecture"] in {each["architecture"] for each in SUPPORT["models"]}
-    group_flags, group_variables = _for_group(**group) if group and group["members"] else ({}, {})
     layers: list[tuple[bool, Mapping[str, Any]]] = [
         (True, {"model": model["path"], "uds": socket, "served-model-name": name}),
         (True, {"disable-access-log-for-endpoints": "/health,/metrics"}),
@@ -80,31 +76,15 @@ def render(
         (model["has_mtp"] and on_gpu, MTP_FLAGS),
         (not on_gpu, CPU_FLAGS),
         (not p2p, {"disable-custom-all-reduce": True}),
-        (True, group_flags),
+        (True, _group_flags(**group) if group else {}),
         (True, flags or {}),
     ]
-    variables = {
-        **COMMON_ENVIRONMENT,
-        **(GPU_ENVIRONMENT if on_gpu else CPU_ENVIRONMENT),
-        **group_variables,
-        **({"CUDA_HOME": cuda_home} if cuda_home else {}),
-        **({} if p2p else {"NCCL_P2P_DISABLE": "1"}),
-        # Triton, Humming and vLLM all keep their compiled kernels below HOME.
-        "HOME": cache,
-        "PYTHONPYCACHEPREFIX": f"{cache}/pycache",
-        "VLLM_ENGINE_READY_TIMEOUT_S": str(start_timeout),
-    }
     chosen = merged([layer for applies, layer in layers if applies])
+    return {name: value for name, value in chosen.items() if value is not None}
+
+
+def _group_flags(members: Sequence[Mapping[str, str]], rank: int, port: int) -> dict[str, Any]:
     return {
-        "flags": {name: value for name, value in chosen.items() if value is not None},
-        "environment": variables,
-    }
-
-
-def _for_group(
-    members: Sequence[Mapping[str, str]], rank: int, port: int, interface: str
-) -> tuple[dict[str, Any], dict[str, str]]:
-    flags = {
         "distributed-executor-backend": "mp",
         "nnodes": len(members),
         "node-rank": rank,
@@ -112,10 +92,36 @@ def _for_group(
         "master-port": port,
         "headless": True if rank else None,
     }
-    return flags, {
-        "VLLM_HOST_IP": members[rank]["address"],
-        "GLOO_SOCKET_IFNAME": interface,
-        "NCCL_SOCKET_IFNAME": f"={interface}",  # without the sign, eth1 also means eth10
+
+
+def render_environment(
+    *,
+    device: str,
+    cache: str,
+    cuda_home: str | None = None,
+    p2p: bool = True,
+    start_timeout: int = 3600,
+    group_address: str | None = None,
+    group_interface: str = "",
+) -> dict[str, str]:
+    if device not in ("gpu", "cpu"):
+        raise ValueError(f"glmserve_device is {device!r}. Set it to gpu or cpu.")
+    on_gpu = device == "gpu"
+    in_a_group = {
+        "VLLM_HOST_IP": group_address or "",
+        "GLOO_SOCKET_IFNAME": group_interface,
+        "NCCL_SOCKET_IFNAME": f"={group_interface}",  # without the sign, eth1 also means eth10
+    }
+    return {
+        **COMMON_ENVIRONMENT,
+        **(GPU_ENVIRONMENT if on_gpu else CPU_ENVIRONMENT),
+        **(in_a_group if group_address else ONE_HOST_ENVIRONMENT if on_gpu else {}),
+        **({"CUDA_HOME": cuda_home} if cuda_home else {}),
+        **({} if p2p else {"NCCL_P2P_DISABLE": "1"}),
+        # Triton, Humming and vLLM all keep their compiled kernels below HOME.
+        "HOME": cache,
+        "PYTHONPYCACHEPREFIX": f"{cache}/pycache",
+        "VLLM_ENGINE_READY_TIMEOUT_S": str(start_timeout),
     }
 
 

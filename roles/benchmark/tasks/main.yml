@@ -32,6 +32,7 @@
   become: false
   vars:
     _benchmark_runs: "{{ _benchmark_points.results[-1].runs }}"
+    _benchmark_links: "{{ _benchmark_points.results[-1].links }}"
     _benchmark_kernels: "{{ _benchmark_pause.deployment.kernels | default(none) }}"
     _benchmark_folder: "{{ [lookup('ansible.builtin.env', 'PWD'), _benchmark_checked.settings.benchmark_folder | expanduser] | path_join }}"
   block:
@@ -43,7 +44,7 @@
 
     - name: Write the JSON
       ansible.builtin.copy:
-        content: "{{ {'runs': _benchmark_runs, 'kernels': _benchmark_kernels} | to_nice_json }}\n"
+        content: "{{ {'runs': _benchmark_runs, 'links': _benchmark_links, 'kernels': _benchmark_kernels} | to_nice_json }}\n"
         dest: "{{ _benchmark_folder }}/{{ inventory_hostname }}.json"
         mode: "0644"
 

@@ -10,7 +10,7 @@ argument_specs:
         description: From the role C(spec). A role that runs alone makes its own.
         type: dict
       cuda_toolkit_versions:
-        description: The toolkits to install. The service gets the first 13.x.
+        description: The toolkits to install. The service gets the first 13.x. Those before 13.3 can miscompile.
         type: list
         elements: str
-        default: ["13.1"]
+        default: ["13.3"]

@@ -17,7 +17,7 @@ argument_specs:
       nvidia_driver_version:
         description:
           - A version such as C(590.48.01), or a branch such as C(580), that replaces any other.
-          - If empty, a working driver from branch 580 on stays, and a host with none gets 590.48.01.
+          - If empty, a working driver from branch 580 on stays, and a host with none gets a long-term branch.
         type: str
         default: ""
       nvidia_driver_reboot:

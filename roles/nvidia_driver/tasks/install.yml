@@ -17,6 +17,14 @@
           - "{{ _nvidia_driver_needs.plan.packages }}"
         secrets: "{{ lookup('glmserve.deploy.secrets', 'nvidia_driver_repository', 'glmserve_download_environment') }}"
   rescue:
+    - name: Explain a failed build
+      ansible.builtin.fail:
+        msg: |-
+          Driver {{ _nvidia_driver_needs.plan.version }} does not compile for this kernel, so the host has no module on disk.
+          {{ ansible_failed_result.msg }}
+          Set nvidia_driver_version to a newer branch that `apt-cache search nvidia-driver-pinning` lists, and run again.
+      when: ansible_failed_result.build_failed is defined
+
     - name: Explain the failure
       ansible.builtin.fail:
         msg: >-

@@ -16,6 +16,13 @@
       ansible.builtin.include_tasks: install.yml
       when: (_nvidia_driver_needs.plan.packages + _nvidia_driver_needs.plan.headers) | length > 0
 
+    - name: Add nvidia-smi to the host's own driver
+      glmserve.deploy.nvidia_packages:
+        transactions: ["{{ _nvidia_driver_needs.plan.utilities }}"]
+        add_repository: false
+        secrets: "{{ lookup('glmserve.deploy.secrets', 'glmserve_download_environment') }}"
+      when: _nvidia_driver_needs.plan.utilities | length > 0
+
     - name: Start the driver
       ansible.builtin.include_tasks: start.yml
       when:

@@ -1,12 +1,20 @@
 ---
+- name: Rebuild the initramfs, which may hold nouveau or the old module
+  ansible.builtin.command:
+    cmd: update-initramfs -u
+    removes: /usr/sbin/update-initramfs
+  when: _nvidia_driver_needs.plan.reboot_reason is truthy or _nvidia_driver_needs.plan.rivals is truthy
+
+- name: Unload nouveau, which holds no GPU
+  ansible.builtin.command:
+    argv: "{{ ['modprobe', '--remove'] + _nvidia_driver_needs.plan.rivals }}"
+  when: _nvidia_driver_needs.plan.rivals is truthy
+  changed_when: true
+  failed_when: false # holding no GPU, it does no harm if it stays
+
 - name: Reboot into the driver
   when: _nvidia_driver_needs.plan.reboot_reason is truthy
   block:
-    - name: Rebuild the initramfs, which may hold nouveau or the old module
-      ansible.builtin.command:
-        cmd: update-initramfs -u
-        removes: /usr/sbin/update-initramfs
-
     - name: Stop for a reboot
       ansible.builtin.fail:
         msg: >-

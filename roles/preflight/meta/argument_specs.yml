@@ -7,6 +7,7 @@ argument_specs:
       - Sets C(preflight_build_jobs), the number of compilers that fit the memory which is available now.
       - Sets C(preflight_service_build_jobs), the number that each of vLLM's workers may start.
       - Sets C(preflight_gpu_bytes), the memory of the smallest GPU, or 0 without a driver.
+      - Sets C(preflight_visible_devices), the GPUs to use if they are not the first ones.
       - Sets C(preflight_group_interface), the network interface that a group of hosts uses.
     options:
       glmserve_spec: &spec
@@ -27,7 +28,7 @@ argument_specs:
     short_description: Try the GPUs, once the driver and the environment are installed
     description:
       - Runs a kernel on each GPU, a copy over each pair and an all-reduce, unless the service is up.
-      - Sets C(preflight_gpu_bytes) again.
+      - Sets C(preflight_gpu_bytes) and C(preflight_visible_devices) again.
     options:
       glmserve_spec: *spec
       python_env_path:

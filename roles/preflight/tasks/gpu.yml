@@ -8,9 +8,11 @@
         stage: gpu
         python: "{{ python_env_path }}/bin/python"
         script: "{{ lookup('ansible.builtin.file', 'gpu_probe.py') }}"
+        environment: "{{ glmserve_spec | glmserve.deploy.service_environment(python_env=python_env_path) }}"
         secrets: "{{ lookup('glmserve.deploy.secrets', 'vllm_service_environment') }}"
       register: _preflight_gpus
 
-    - name: Note the GPUs' memory
+    - name: Describe the GPUs to later roles
       ansible.builtin.set_fact:
         preflight_gpu_bytes: "{{ _preflight_gpus.gpu_bytes }}"
+        preflight_visible_devices: "{{ _preflight_gpus.visible_devices }}"

@@ -10,3 +10,4 @@
     preflight_service_build_jobs: "{{ _preflight_host.service_build_jobs }}"
     preflight_gpu_bytes: "{{ _preflight_host.gpu_bytes }}"
     preflight_group_interface: "{{ _preflight_host.group_interface }}"
+    preflight_visible_devices: "{{ _preflight_host.visible_devices }}"

@@ -3,6 +3,8 @@
 glmserve_spec: "{{ lookup('glmserve.deploy.spec') }}" # noqa: var-naming[no-role-prefix]
 preflight_service_build_jobs: 1 # noqa: var-naming[no-role-prefix]
 preflight_group_interface: "" # noqa: var-naming[no-role-prefix]
+preflight_visible_devices: "" # noqa: var-naming[no-role-prefix]
+link_tuning_environment: {} # noqa: var-naming[no-role-prefix]
 cuda_toolkit_home: "" # noqa: var-naming[no-role-prefix]
 vllm_service_status_file: ""
 vllm_service_remove_models: false

@@ -83,6 +83,14 @@ argument_specs:
         description: From the role C(preflight). The group's interface.
         type: str
         default: ""
+      preflight_visible_devices:
+        description: From the role C(preflight). The GPUs to use, if they are not the first ones.
+        type: str
+        default: ""
+      link_tuning_environment:
+        description: From the role C(link_tuning). The fastest correct settings for the links.
+        type: dict
+        default: {}
   check:
     short_description: Refuse a second deployment, before anything changes
     description:

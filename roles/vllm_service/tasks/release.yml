@@ -15,6 +15,8 @@
            cuda_home=cuda_toolkit_home,
            build_jobs=preflight_service_build_jobs,
            group_interface=preflight_group_interface,
+           visible_devices=preflight_visible_devices,
+           link_settings=link_tuning_environment,
            follower_reports=_vllm_service_followers) }}
   block:
     - name: Write the release

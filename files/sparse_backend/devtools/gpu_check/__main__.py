@@ -7,9 +7,14 @@ from pathlib import Path
 import torch
 import triton
 
-from devtools.gpu_check import eight_ranks, fit, one_rank
+from devtools.gpu_check import eight_ranks, fit, links, one_rank
 
-CHECKS = {"fit": fit.check, "one-rank": one_rank.check, "eight-ranks": eight_ranks.check}
+CHECKS = {
+    "fit": fit.check,
+    "one-rank": one_rank.check,
+    "eight-ranks": eight_ranks.check,
+    "links": links.check,
+}
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ from devtools.gpu_check.claims import (
     default_profile_flags,
     serves_as_deployed,
 )
+from devtools.gpu_check.sharing import SHARING_ENVIRONMENT
 from devtools.oracle import load_oracle, prompt_logprobs
 from devtools.server import Server, rendered, serving, stage
 from devtools.synthetic import write_model
@@ -43,12 +44,6 @@ SHARING_FLAGS = {
     "worker-cls": f"{WORKERS}.SharingWorker",
     "distributed-executor-backend": "mp",
     "disable-custom-all-reduce": True,
-}
-SHARING_ENVIRONMENT = {
-    "NCCL_NET": "Socket",
-    "NCCL_IB_DISABLE": "1",
-    "NCCL_NVLS_ENABLE": "0",
-    "VLLM_ALLREDUCE_USE_SYMM_MEM": "0",
 }
 
 SCORED = np.random.default_rng(5).integers(2, CONFIG.vocab_size, PROMPT_TOKENS).tolist()

@@ -1,35 +1,22 @@
 """vLLM workers for the check of eight ranks."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 import torch
 from vllm.distributed import get_tp_group
-from vllm.distributed.device_communicators.pynccl_wrapper import NCCLLibrary
 from vllm.v1.worker.gpu_worker import Worker
 
+from devtools.gpu_check.sharing import share_gpus
 from sparse_backend.gguf.plan import Plan
 from sparse_backend.gguf.slices import SliceReader
 from sparse_backend.matrices.build import build_matrix
 
-NCCL_WITH_SUSPEND = (2, 29, 7)
-
 
 class SharingWorker(Worker):
-    """Deals the ranks out over fewer GPUs. They take turns, so results count and times do not."""
-
     def init_device(self) -> None:
-        # NCCL refuses two ranks on one device, unless it takes them for ranks on two hosts.
-        os.environ["NCCL_HOSTID"] = f"rank-{self.rank}"
-        ranks, gpus = self.parallel_config.world_size, torch.cuda.device_count()
-        self.parallel_config.assigned_physical_gpu_ids = [rank % gpus for rank in range(ranks)]
-        if torch.cuda.nccl.version() < NCCL_WITH_SUSPEND:  # vLLM would drop its communicator
-            NCCLLibrary.exported_functions = [
-                function
-                for function in NCCLLibrary.exported_functions
-                if function.name not in ("ncclCommSuspend", "ncclCommResume")
-            ]
+        config = self.parallel_config
+        config.assigned_physical_gpu_ids = share_gpus(self.rank, config.world_size)
         super().init_device()
 
 

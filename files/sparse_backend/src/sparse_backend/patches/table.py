@@ -9,7 +9,9 @@ from sparse_backend.patches import (
     attention_layer,
     cpu_gaps,
     fused_layers,
+    named_toolkit,
     other_ggufs,
+    peer_all_reduce,
     sampler_warm_up,
     slow_grammars,
 )
@@ -56,6 +58,7 @@ def _request_limit(name: str) -> Callable[[Any], Any]:
 
 
 _GLM = "vllm.models.deepseek_v32"
+_ALL_REDUCE = "vllm.distributed.device_communicators.custom_all_reduce"
 _GRAMMAR = "vllm.v1.structured_output.backend_xgrammar:XgrammarGrammar"
 
 PATCHES = [
@@ -91,6 +94,26 @@ PATCHES = [
         "self vllm_config model_config prefix",
         "refuse a GGUF that would be split wrongly",
         other_ggufs.on_one_rank_only,
+    ),
+    Patch(
+        When.ALWAYS,
+        "humming.utils.cuda:find_all_cuda_paths",
+        "",
+        "compile with the toolkit that the release names",
+        named_toolkit.only_cuda_home,
+    ),
+    Patch(
+        When.ALWAYS,
+        f"{_ALL_REDUCE}:CustomAllreduce.__init__",
+        None,
+        "turn vLLM's own all-reduce on or off, as the link tuner chose",
+        peer_all_reduce.as_chosen,
+    ),
+    Patch(
+        When.ALWAYS,
+        f"{_ALL_REDUCE}:_can_p2p",
+        "rank world_size",
+        "keep vLLM's own all-reduce from using peer access",
     ),
     Patch(
         When.ALWAYS,

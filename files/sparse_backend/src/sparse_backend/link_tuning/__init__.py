@@ -1,0 +1,1 @@
+"""Finds the fastest settings with which a host's GPUs exchange correct sums."""

@@ -1,0 +1,1 @@
+"""The links between a host's GPUs: how they are wired, and what was measured on them."""
