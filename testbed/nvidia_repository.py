@@ -33,7 +33,8 @@ case $* in "-pm 1") touch /run/persistence-mode;; esac
 """
 # Real DKMS also builds nothing, without failing, when the kernel's headers are missing.
 BUILD_MODULE = """#!/bin/sh
-[ ! -e "/lib/modules/$(uname -r)/build/Makefile" ] || echo {version} > /lib/modules/nvidia.version
+kernel=$(cat /proc/sys/kernel/osrelease)
+[ ! -e "/lib/modules/$kernel/build/Makefile" ] || echo {version} > /lib/modules/nvidia.version
 """
 MODULE_SOURCE = """#include <linux/module.h>
 static int __init start(void) {{ return {status}; }}
@@ -51,6 +52,7 @@ AUTOINSTALL=yes
 # A container runs on a kernel that Debian has no headers for.
 LINK_HEADERS = """#!/bin/sh -e
 mkdir -p /lib/modules/$(uname -r)
+touch /lib/modules/$(uname -r)/modules.dep
 ln -sfn /usr/src/linux-headers-*-amd64 /lib/modules/$(uname -r)/build
 """
 

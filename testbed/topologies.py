@@ -37,7 +37,7 @@ def _switch(bus: int, node: int, gpus: int) -> Slot:
 
 
 def one_socket_with_switches() -> Wiring:
-    """An ASRock WRX90 with two switches, from the hardware pages of local-inference-lab/rtx6kpro."""
+    """An ASRock WRX90, from the hardware pages of local-inference-lab/rtx6kpro."""
     return Wiring([_switch(0x20, 0, 4), _switch(0x40, 0, 4)])
 
 

@@ -56,10 +56,12 @@ def real_dkms():
 
 @pytest.fixture(params=SUITES)
 def host(request, tmp_path, real_dkms):
-    write_repository(tmp_path / "nvidia", SUITES[request.param], os.uname().release, real_dkms)
+    kernel = os.uname().release if real_dkms else "6.12.57-amd64"
+    write_repository(tmp_path / "nvidia", SUITES[request.param], kernel, real_dkms)
     container = Container(f"driver-{request.param}").create(request.param, "--restart=always")
     container.put(tmp_path / "nvidia", "/srv/nvidia")
     container.put(Path(__file__).parents[2] / "testbed/pose-as-machine", "/srv/pose-as-machine")
+    container.run("tee", "/srv/kernel", stdin=kernel)
     container.run("tee", "/etc/systemd/system/repository.service", stdin=SERVER)
     container.run("systemctl", "enable", "--now", "repository")
     yield container

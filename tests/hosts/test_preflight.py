@@ -255,7 +255,14 @@ def test_a_real_h200_is_read_and_judged(h200):
     assert (gpu.name, gpu.total_mib) == ("NVIDIA H200", 143771)
     assert (h200.loaded_version, h200.module_is_open) == ("580.178.04", True)
     assert found(report(h200, ranks=1)) == ["capacity"]
-    h200.answers["nvidia-smi --query-compute"] = (H200 / "processes.csv").read_text()
+    assert (gpu.address, gpu.generation, gpu.width, gpu.needs_reset) == (
+        "0000:00:06.0",
+        5,
+        16,
+        False,
+    )
+    processes = (H200 / "processes.csv").read_text()  # of another such card
+    h200.answers["nvidia-smi --query-compute"] = re.sub(r"GPU-[\w-]+", gpu.uuid, processes)
     assert "python3 (pid 1078, 1634 MiB on GPU 0)" in report(h200, ranks=1)
 
 
