@@ -7,6 +7,7 @@ import argparse
 import json
 import time
 from collections.abc import Callable
+from importlib.metadata import entry_points
 from typing import Any
 
 from vllm.platforms import current_platform
@@ -55,6 +56,7 @@ def tune(options: argparse.Namespace, prepare: Callable[[int], object] = int) ->
 
 def main() -> None:
     options = parser().parse_args()
+    entry_points(group="vllm.general_plugins")["sparse_backend"].load()  # vLLM would hide its error
     load_general_plugins()
     if not options.check:
         print(f"\n{json.dumps(tune(options))}", flush=True)
