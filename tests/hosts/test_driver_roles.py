@@ -45,7 +45,9 @@ for lock, sign in zip(locks, ("pgrep apt-get", "ls /etc/apt/auth.conf.d/glmserve
 """
 SANDBOX_REPORT = """#!/bin/sh
 case $1 in -c) exit;; esac
-echo "$(id -un) $(ls /sys/class/net) $(touch /srv/x 2>&-; echo $?) $NCCL_IB_DISABLE $OWN" >&2
+interfaces=$(ip -brief -4 address | cut -d" " -f1)
+disk=$(touch /run/lock/x 2>&- || echo read-only)
+echo "$(id -un),$interfaces,$disk,$NCCL_IB_DISABLE,$OWN" >&2
 """
 
 
@@ -134,7 +136,8 @@ def test_a_bare_machine_gets_a_pinned_driver_and_reboots_only_when_allowed(host,
     shell(host, "mkdir -p /srv/env/bin; install /dev/null /srv/env/bin/python")
     host.run("tee", "/srv/env/bin/python", stdin=SANDBOX_REPORT)
     settings |= {"python_env_path": "/srv/env", "vllm_service_environment": {"OWN": "own"}}
-    assert "environment: glmserve lo 1 1 own." in deploy(tasks=PREFLIGHT, fails=True, **settings)
+    output = deploy(tasks=PREFLIGHT, fails=True, **settings)
+    assert "glmserve,lo,read-only,1,own" in output, output[-1500:]
 
 
 def test_a_guest_follows_its_hosts_exact_version_with_no_kernel_module(host, deploy):
