@@ -8,12 +8,19 @@ from testbed.site import PLUGIN, Site
 
 pytestmark = [pytest.mark.server, pytest.mark.slow]
 
-WITH_STAND_INS = f"""
-if tuner := sys.modules.get("sparse_backend.link_tuning.changes"):
-    exec({(PLUGIN / "devtools/link_faults.py").read_text()!r})
-    install(delay=0.05)
-    tuner.ON_CPUS += [*FAULTS, FASTER]
+STAND_INS = f"""
+{(PLUGIN / "devtools/link_faults.py").read_text()}
+from sparse_backend.link_tuning import changes
+install(delay=0.05)
+changes.ON_CPUS += [*FAULTS, FASTER]
 """
+
+
+def with_stand_ins(site):
+    build = builds.changed_plugin(site)
+    command = build / "src/sparse_backend/link_tuning/__main__.py"
+    command.write_text(STAND_INS + command.read_text())
+    return str(build)
 
 
 @pytest.fixture
@@ -25,7 +32,7 @@ def site():
 
 
 def variables(host):
-    return host.run("cat", f"/proc/{server_pid(host)}/environ").split("\0")
+    return host.run("glmserve", "sandbox", "env").splitlines()
 
 
 def test_a_host_is_measured_before_its_first_start_and_on_request(site, tmp_path):
@@ -41,7 +48,7 @@ def test_a_host_is_measured_before_its_first_start_and_on_request(site, tmp_path
     assert "a_module_that_is_missing" in site.play("playbooks/tune.yml", fails=True, **broken)
     assert server_pid(host) == pid
 
-    site.configure(**builds.new_build(site, WITH_STAND_INS), link_tuning_timeout=30)
+    site.configure(sparse_backend_source=with_stand_ins(site), link_tuning_timeout=30)
     output = site.play("playbooks/tune.yml")
     for verdict in (
         "out: it hung",
