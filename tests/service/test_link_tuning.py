@@ -32,7 +32,7 @@ def site():
 
 
 def variables(host):
-    return host.run("glmserve", "sandbox", "env").splitlines()
+    return host.run("cat", f"/proc/{server_pid(host)}/environ").split("\0")
 
 
 def test_a_host_is_measured_before_its_first_start_and_on_request(site, tmp_path):
