@@ -30,6 +30,7 @@ def write_gguf(
     alignment: int | None = None,
     empty_first: bool = False,
     vocabulary: int = 3,
+    nested: bool = False,
 ) -> list[Path]:
     """Write one file, or shards of `per_shard` tensors. Returns their paths."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -41,6 +42,8 @@ def write_gguf(
     writer.add_token_list([f"tökén {number}" for number in range(vocabulary)])
     writer.add_token_scores([0.5] * vocabulary)
     writer.add_add_bos_token(True)
+    if nested:
+        writer.add_array("k" * 2000, [[1, 2], ["a"], [[0.5], [True]]])
     for name, (data, kind) in tensors.items():
         writer.add_tensor(name, data, raw_dtype=kind)
     paths = writer.format_shard_names(path)

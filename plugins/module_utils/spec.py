@@ -17,6 +17,8 @@ class Model:
     config_source: Record | None
     store: str
     merge: bool
+    chats: bool  # whether the gate or a parser needs a chat template
+    partition: list[int] | None  # each pipeline stage's layers, if the user has chosen them
     # What stands against the flags, by the format or architecture that the model may turn out as.
     conflicts: dict[str, list[str]]
 

@@ -70,7 +70,7 @@ def fill(request: Request, hub: Hub, progress: Progress) -> Record:
         record = build(request, hub, progress.report)
     except OSError as error:
         raise Refusal(f"Storing the model stopped: {error}. The next run resumes.") from error
-    return {"outcome": "stored", "changed": record["changed"], "model": record["model"]}
+    return {"outcome": "stored", "changed": record["changed"], "model": request.described(record)}
 
 
 def start_or_join(job: Job, request: Request, secrets: Record) -> str:
@@ -94,7 +94,7 @@ def store(options: dict[str, Any], check_mode: bool) -> Record:
     if not (follow := options["follow"]):
         if record := request.current():
             request.check(record["plan"])
-            return {"changed": False, "model": record["model"]}
+            return {"changed": False, "model": request.described(record)}
         if check_mode:
             return {"changed": True, "model": read_or_forget(request.record_path).get("model", {})}
         follow = {"key": start_or_join(job, request, options["secrets"]), "phase": None}

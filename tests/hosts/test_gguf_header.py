@@ -10,6 +10,7 @@ from ansible_collections.glmserve.deploy.plugins.module_utils.gguf.header import
     parse_header,
     read_header,
 )
+from ansible_collections.glmserve.deploy.plugins.module_utils.gguf.merge import merge
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -36,6 +37,13 @@ def test_reads_what_the_gguf_package_reads(tmp_path, seed):
     ]
 
 
+def test_arrays_of_arrays_and_long_keys_are_merged_as_they_are(tmp_path):
+    tensors = random_tensors(6)
+    (whole,) = write_gguf(tmp_path / "whole.gguf", tensors, nested=True)
+    first, *_ = write_gguf(tmp_path / "split/a.gguf", tensors, per_shard=2, nested=True)
+    assert merge(first, tmp_path / "merged.gguf").path.read_bytes() == whole.read_bytes()
+
+
 def test_every_prefix_of_a_header_is_cut_short(sample):
     data = sample.read_bytes()
     for size in range(read_header(sample).end):
@@ -56,6 +64,8 @@ def key(kind, value):
         key(8, struct.pack("<Q", 2**60)),
         key(9, struct.pack("<IQ", 8, 2**60)),
         key(9, struct.pack("<IQ", 6, 2**60)),
+        key(9, struct.pack("<IQ", 9, 2**60)),
+        key(9, struct.pack("<IQ", 9, 1) * 2000),
         struct.pack("<4sIQQQcI", b"GGUF", 3, 1, 0, 1, b"t", 2**30),
         struct.pack("<4sIQQQcIQQIQ", b"GGUF", 3, 1, 0, 1, b"t", 2, 2**40, 2**40, 0, 0),
     ],

@@ -20,7 +20,7 @@ from hub import StandInHub
 header = json.dumps({"w": {"dtype": "U8", "shape": [1 << 23], "data_offsets": [0, 1 << 23]}})
 weights = len(header).to_bytes(8, "little") + header.encode() + os.urandom(1 << 23)
 hub = StandInHub()
-hub.publish("lab/plain", {"config.json": b"{}", "model.safetensors": weights})
+hub.publish("lab/plain", {"config.json": b"{}", "vocab.txt": b"a", "model.safetensors": weights})
 hub.faults["model.safetensors"] = [None, "stall"]
 with open("/srv/url", "w") as file:
     file.write(hub.url)

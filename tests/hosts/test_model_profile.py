@@ -1,20 +1,50 @@
-from pathlib import Path
-
 import pytest
 import yaml
 from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import Refusal
 from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.flags import serve_flags
 from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.profile import validate_profile
 
-SHIPPED = sorted((Path(__file__).parents[2] / "roles/model_store/profiles").iterdir())
+from testbed.specs import SHIPPED, profile_named, spec_for
 
 
-@pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
-def test_shipped_profiles_are_valid_and_gated(path):
-    profile = validate_profile(yaml.safe_load(path.read_text()))
+@pytest.mark.parametrize("name", SHIPPED)
+def test_shipped_profiles_are_valid_and_gated(name):
+    profile = profile_named(name)
     assert profile["gate"]
     assert profile["source"]["size_gib"]
     assert validate_profile(profile) == profile
+
+
+def test_a_profile_takes_what_it_leaves_out_from_the_one_it_extends(tmp_path):
+    (tmp_path / "glm-5-q4.yml").write_text("extends: GLM-5-Q4\nserve: {tp: 4, max-model-len: null}")
+    (tmp_path / "mine.yml").write_text("extends: glm-5-q4\nsource: {path: /m}")
+    shipped, own, mine = (
+        profile_named("glm-5-q4"),
+        *(profile_named(n, tmp_path) for n in ("glm-5-q4", "mine")),
+    )
+    changes = {"tensor-parallel-size": 4, "max-model-len": None}
+    assert own == shipped | {"serve": shipped["serve"] | changes}
+    assert (mine["serve"], mine["gate"]) == (own["serve"], shipped["gate"])
+    assert "config_source" not in mine
+    assert profile_named("glm-5.2-q4", tmp_path) == profile_named("glm-5.2-q4")
+
+
+@pytest.mark.parametrize(
+    ("base", "message"), [("b", "extends itself"), ("glm5-q4", "Did you mean glm-5-q4")]
+)
+def test_a_circle_or_a_missing_base_is_named(tmp_path, base, message):
+    (tmp_path / "a.yml").write_text(f"extends: {base}")
+    (tmp_path / "b.yml").write_text("extends: a")
+    with pytest.raises(Refusal, match=f"a.yml, .*{message}"):
+        profile_named("a", tmp_path)
+
+
+def test_glm_5_3_is_asked_to_think_briefly_since_it_cannot_stop():
+    gate = spec_for(profile_named("glm-5.3-q4")).service.gate
+    assert len(gate) == 5
+    assert all(
+        each["request"] == {"chat_template_kwargs": {"reasoning_effort": "low"}} for each in gate
+    )
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,9 @@ from ansible_collections.glmserve.deploy.plugins.module_utils.gguf.merge import 
 from ansible_collections.glmserve.deploy.plugins.module_utils.store import build as store_build
 from ansible_collections.glmserve.deploy.plugins.module_utils.store import hub as store_hub
 from ansible_collections.glmserve.deploy.plugins.module_utils.store.request import Request
+from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.release_parts import (
+    release_parts,
+)
 
 from testbed.hub import StandInHub
 from testbed.specs import spec_for
@@ -45,6 +48,7 @@ def safetensors_model():
     return {
         "config.json": json.dumps(config).encode(),
         "model.safetensors.index.json": json.dumps({"weight_map": names}).encode(),
+        "vocab.txt": b"a\nb\n",
         "modeling.py": b"raise SystemExit",
         **{file: safetensors.numpy.save({w: random.random(1 << 19)}) for w, file in names.items()},
     }
@@ -140,6 +144,18 @@ def test_the_store_may_share_its_folder(store, tmp_path):
     assert folder.parent.stat().st_mode == mode
 
 
+def test_a_release_is_told_how_to_deal_out_the_layers(tiny_glm):
+    plan = store_build.plan_gguf(tiny_glm, sys.executable, None, 1)
+    dense, sparse = plan["layer_bytes"]
+    assert 0 < dense < sparse and plan["indexer_layers"] == [0, 1]
+    spec = spec_for(GGUF, vllm_service_flags={"pp": 2})
+    model = {"id": "a", "path": "/m", "format": "gguf", "architecture": "", "has_mtp": True}
+    described = Request(spec.model, 1, spec.service.flags).described({"model": model, "plan": plan})
+    others = {"python_env": "/e", "plugin": "/p", "link_settings": {}, "follower_reports": []}
+    parts = release_parts(asdict(spec), model=described, **others)
+    assert parts["environment"]["VLLM_PP_LAYER_PARTITION"] == "1,1"
+
+
 def test_merging_can_be_switched_off(store, tiny_glm):
     folder, _ = store(GGUF, merge=False)
     assert visible(folder) == sorted([*visible(tiny_glm), "manifest.json"])
@@ -196,6 +212,40 @@ def test_refusals_come_before_the_weights(store, hub, profile, options, message)
     with pytest.raises(Refusal, match=message):
         store(profile, **options)
     assert all(size <= store_build.FIRST_HEADER_BYTES for _, _, size in hub.transfers)
+
+
+POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 20000000\n"
+CHATS = GGUF | {"gate": [{"name": "a", "chat": "Hello"}]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("tokenizer.json", None, "has no tokenizer"),
+        ("tokenizer.json", POINTER, "tokenizer.json is a Git LFS pointer"),
+        ("tokenizer.json", b'{"model": 1}', "tokenizer.json is damaged"),
+        ("tokenizer.json", b"", "tokenizer.json is empty"),
+        ("tokenizer_config.json", b"{", "tokenizer_config.json is not a JSON object"),
+        ("chat_template.jinja", None, "no chat template"),
+        ("chat_template.jinja", POINTER, "chat_template.jinja is a Git LFS pointer"),
+        ("chat_template.jinja", b"\n{% for m in messages %}", "template is broken at line 2"),
+    ],
+)
+def test_an_unusable_tokenizer_is_refused_before_the_weights(store, hub, name, content, message):
+    files = hub.commits[hub.branches["lab/tiny"]] | {name: content}
+    hub.publish("lab/tiny", {each: data for each, data in files.items() if data is not None})
+    with pytest.raises(Refusal, match=message):
+        store(CHATS)
+    assert all(size <= store_build.FIRST_HEADER_BYTES for _, _, size in hub.transfers)
+
+
+def test_a_template_is_needed_only_for_chats_and_may_use_transformers_tags(store, hub):
+    files = hub.commits[hub.branches["lab/tiny"]]
+    del files["chat_template.jinja"]
+    assert store(GGUF) and store(CHATS, merge=False, flags={"chat-template": "/srv/own.jinja"})
+    tags = b"{% for m in messages %}{%- generation -%}{% break %}{% endgeneration %}{% endfor %}"
+    commit = hub.publish("lab/tiny", files | {"chat_template.jinja": tags})
+    assert store(CHATS | {"config_source": {"repository": "lab/tiny", "revision": commit}})
 
 
 def test_a_truncated_shard_on_the_hub_is_refused_from_its_header(store, hub):

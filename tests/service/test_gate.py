@@ -3,11 +3,10 @@
 import json
 
 import pytest
-import yaml
 from ansible_collections.glmserve.deploy.plugins.module_utils.agent.gate import run_gate
 from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.gate import checked_gate
 
-from testbed.container import PROJECT
+from testbed.specs import profile_named, spec_for
 
 CALL = {"id": "call-1", "type": "function", "function": {"name": "code", "arguments": "{}"}}
 TOOL = {"name": "code", "parameters": {"type": "object"}, "result": "90517"}
@@ -24,8 +23,9 @@ class ScriptedModel:
         return self.replies.pop()
 
 
-def reply(content, **message):
-    return json.dumps({"choices": [{"message": {"content": content, **message}}]})
+def reply(content, end="stop", **message):
+    choice = {"message": {"content": content, **message}, "finish_reason": end}
+    return json.dumps({"choices": [choice]})
 
 
 def stream(*pieces, end="data: [DONE]\n\n"):
@@ -42,6 +42,24 @@ def problem(model, **question):
 def test_a_substring_matches_in_any_case_but_not_in_the_reasoning():
     assert not problem(ScriptedModel(reply("It is PARIS.")), contains="Paris")
     assert "Paris" in problem(ScriptedModel(reply(None, reasoning="Paris")), contains="Paris")
+
+
+THINKING = reply(None, "length", reasoning="Let me see")
+
+
+def test_a_model_that_spends_its_tokens_on_thinking_gets_more():
+    model = ScriptedModel(reply("Paris", reasoning="Let me see"), THINKING)
+    assert not problem(model, contains="Paris")
+    assert [body["max_tokens"] for body in model.bodies] == [256, 4352]
+    calls = ScriptedModel(reply("90517"), THINKING, reply(None, tool_calls=[CALL]), THINKING)
+    assert not problem(calls, tool=TOOL, contains="90517")
+
+
+def test_a_cut_off_answer_is_told_from_a_wrong_one():
+    assert "still thinking" in problem(ScriptedModel(THINKING, THINKING), contains="Paris")
+    assert "cut off too early" in problem(ScriptedModel(reply("It is", "length")), contains="Paris")
+    wrong = problem(ScriptedModel(reply("Lyon", reasoning="Let me see")), contains="Paris")
+    assert wrong == "expected it to contain 'Paris'"
 
 
 def test_one_wrong_answer_among_concurrent_ones_fails():
@@ -81,8 +99,7 @@ def test_a_call_left_as_text_or_a_dropped_result_fails(replies, expected):
 
 
 def test_glm_is_asked_to_recall_from_beyond_top_k_without_thinking():
-    profile = yaml.safe_load((PROJECT / "roles/model_store/profiles/glm-5-q4.yml").read_text())
-    recall = [question for question in checked_gate(profile["gate"]) if question["filler"]]
+    recall = [each for each in spec_for(profile_named("glm-5-q4")).service.gate if each["filler"]]
     model = ScriptedModel(reply("?"))
     run_gate(model, recall)
     assert len(model.bodies[0]["messages"][0]["content"].split()) > 2 * 2048

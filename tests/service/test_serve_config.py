@@ -1,7 +1,6 @@
 import json
 
 import pytest
-import yaml
 from ansible_collections.glmserve.deploy.plugins.module_utils.common.refusal import Refusal
 from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.environment import (
     checked_environment,
@@ -13,12 +12,10 @@ from ansible_collections.glmserve.deploy.plugins.plugin_utils.spec.serve_config 
     render_flags,
 )
 
-from testbed.container import PROJECT
-from testbed.specs import spec_for
+from testbed.specs import SHIPPED, profile_named, spec_for
 
 GLM = {"path": "/m", "format": "gguf", "architecture": "GlmMoeDsaForCausalLM", "has_mtp": True}
 LLAMA = {"path": "/m", "format": "safetensors", "architecture": "Llama", "has_mtp": False}
-PROFILES = sorted(PROJECT.glob("roles/model_store/profiles/*.yml"))
 
 
 def rendered(model=GLM, device="gpu", flags=None, p2p=True):
@@ -114,9 +111,9 @@ def test_a_question_that_would_check_less_than_it_says_is_refused(question, prob
         checked_gate([{"name": "mine", **question}])
 
 
-@pytest.mark.parametrize("profile", PROFILES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("profile", SHIPPED)
 def test_shipped_profiles_pass_the_checks(profile):
-    parsed = yaml.safe_load(profile.read_text())
+    parsed = profile_named(profile)
     assert checked_flags(parsed["serve"]).keys() == parsed["serve"].keys()
     questions = json.loads(json.dumps(checked_gate(parsed["gate"])))
     assert all(question["contains"] for question in questions)

@@ -10,6 +10,7 @@ from ..common.refusal import Refusal
 
 Question = dict[str, Any]
 CHAT = "/v1/chat/completions"
+THINKING_TOKENS = 4096  # on top of max_tokens, for a model that has used those up on its reasoning
 
 
 @dataclass
@@ -17,12 +18,16 @@ class Answer:
     text: str = ""
     token_ids: list[int] = field(default_factory=list)
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    has_thought: bool = False
+    is_cut_off: bool = False
 
     def extend(self, choice: dict[str, Any]) -> None:
         message = choice.get("message") or choice.get("delta") or {}
         self.text += choice.get("text") or message.get("content") or ""
         self.token_ids += choice.get("token_ids") or []
         self.tool_calls += message.get("tool_calls") or []
+        self.has_thought |= bool(message.get("reasoning"))
+        self.is_cut_off |= choice.get("finish_reason") == "length"
 
 
 def run_gate(client: Client, questions: list[Question]) -> list[dict[str, str]]:
@@ -52,6 +57,19 @@ def describe(results: list[dict[str, str]]) -> str:
 
 
 def _problem(question: Question, answer: Answer) -> str:
+    mismatch = _mismatch(question, answer)
+    # A completion always runs to max_tokens, so there its end says nothing.
+    return f"{_cut_off(answer)}{mismatch}" if mismatch and question["chat"] else mismatch
+
+
+def _cut_off(answer: Answer) -> str:
+    if not answer.is_cut_off:
+        return ""
+    when = "while it was still thinking" if answer.has_thought and not answer.text else "too early"
+    return f"the answer was cut off {when}, so raise max_tokens unless it rambles; "
+
+
+def _mismatch(question: Question, answer: Answer) -> str:
     if question["contains"] and question["contains"].casefold() not in answer.text.casefold():
         return f"expected it to contain {question['contains']!r}"
     if question["equals"] and answer.text != question["equals"]:
@@ -87,7 +105,8 @@ def _tool_round_trip(client: Client, body: dict[str, Any], tool: dict[str, Any])
     first = _complete(client, CHAT, body)
     if {call["function"]["name"] for call in first.tool_calls} != {tool["name"]}:
         raise Refusal(
-            f"expected a call of {tool['name']}, got {first.tool_calls or first.text!r}. "
+            f"{_cut_off(first)}expected a call of {tool['name']}, got "
+            f"{first.tool_calls or first.text!r}. "
             "If the call came as text, check the flag tool-call-parser"
         )
     messages = [
@@ -102,6 +121,18 @@ def _tool_round_trip(client: Client, body: dict[str, Any], tool: dict[str, Any])
 
 
 def _complete(client: Client, path: str, body: dict[str, Any]) -> Answer:
+    answer = _answer(client, path, body)
+    if answer.is_cut_off and answer.has_thought:
+        context = served_model(client).get("max_model_len") or float("inf")
+        # Without a limit, vLLM stops at the end of the context. A limit beyond that is a 400.
+        longer = body["max_tokens"] + THINKING_TOKENS
+        return _answer(
+            client, path, body | {"max_tokens": longer if 2 * longer < context else None}
+        )
+    return answer
+
+
+def _answer(client: Client, path: str, body: dict[str, Any]) -> Answer:
     response = client.request(path, body)
     chunks = [response]
     if body["stream"]:

@@ -15,12 +15,14 @@ DEFAULT_ALIGNMENT = 32
 MAX_ALIGNMENT = 1 << 24
 MAX_HEADER_BYTES = 128 << 20
 MAX_ENTRIES = 1 << 16
-MAX_NAME_BYTES = 1 << 10
+MAX_NAME_BYTES = (1 << 16) - 1
+MAX_NESTING = 64
 MAX_DIMENSIONS = 4
 MAX_TENSOR_BYTES = 1 << 44
 
 U32, U64 = struct.Struct("<I"), struct.Struct("<Q")
 STRING, ARRAY = 8, 9
+EMPTY_ARRAY_BYTES = 12
 INTEGER_BYTES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 10: 8, 11: 8}
 SCALAR_BYTES = {**INTEGER_BYTES, 6: 4, 7: 1, 12: 8}
 
@@ -94,7 +96,7 @@ class _Reader:
     def label(self) -> bytes:
         return self.take(self.count(8, MAX_NAME_BYTES, "bytes in a name"))
 
-    def skip_values(self, kind: int, count: int) -> None:
+    def skip_values(self, kind: int, count: int, depth: int = 0) -> None:
         if kind in SCALAR_BYTES:
             self.skip(count * SCALAR_BYTES[kind])
         elif kind == STRING:
@@ -105,6 +107,11 @@ class _Reader:
                 position += 8 + unpack(data, position)[0]
                 count -= 1
             self.skip(position - self.position + 8 * count)
+        elif kind == ARRAY:
+            if depth > MAX_NESTING or count > MAX_HEADER_BYTES // EMPTY_ARRAY_BYTES:
+                raise self.damaged("it claims an absurd number or depth of arrays")
+            for _ in range(count):
+                self.skip_values(self.number(4), self.number(8), depth + 1)
         else:
             raise self.damaged(f"a value has the unknown type {kind}")
 
@@ -151,8 +158,6 @@ def parse_header(data: bytes | mmap.mmap, name: str) -> Header:
             raise reader.damaged(f"it repeats the key {key!r}")
         if kind in INTEGER_BYTES:
             integers[key] = reader.number(INTEGER_BYTES[kind])
-        elif kind == ARRAY:
-            reader.skip_values(reader.number(4), reader.number(8))
         else:
             reader.skip_values(kind, 1)
         entries[key] = data[start : reader.position]

@@ -33,6 +33,7 @@ from .hub import Hub, is_genuine, partial_path
 from .plan import header_bytes, plan_gguf, plan_safetensors, read_json
 from .request import ANY_KEY, Request
 from .sources import MANIFEST, is_weights
+from .tokenizer import check_tokenizer
 
 MERGED = "model.gguf"
 DOWNLOAD_THREADS = 8
@@ -92,6 +93,7 @@ class _Model:
         self._share_weights(weights_key)
         plan = self._plan()
         self.request.check(plan)
+        check_tokenizer(self.folder, self.request.flags, self.request.model.chats)
         if self.merges:
             self._merge()
         else:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..common.records import Record
 from ..common.refusal import GIB, Refusal, gib
+from .stages import Stage, stages
 
 # From vLLM's log, with GLM-5's shapes on an H200. scripts/gpu-check holds them against it.
 RESERVED_BYTES = int(2.5 * GIB)  # the driver's share, the CUDA context and vLLM's margin
@@ -56,20 +57,23 @@ class Fit:
     cache_limit: float
 
     @classmethod
-    def of(cls, plan: Record, flags: Record, gpu_bytes: int) -> Fit:
-        """A flag that is null has been turned off."""
-        drafts = plan["has_mtp"] and flags.get("speculative-config", True) is not None
-        flags = {name: value for name, value in flags.items() if value is not None}
-        stages = flags.get("pipeline-parallel-size", 1)
-        weights = plan["gpu_bytes_per_rank"] - (0 if drafts else plan["draft_bytes_per_rank"])
-        cache_type = str(flags.get("kv-cache-dtype", "auto"))
+    def of(
+        cls, plan: Record, flags: Record, gpu_bytes: int, partition: list[int] | None = None
+    ) -> Fit:
+        """On the GPU that runs out first."""
+        given = {name: value for name, value in flags.items() if value is not None}
+        fits = [cls._of(each, plan, given, gpu_bytes) for each in stages(plan, flags, partition)]
+        return min(fits, key=lambda fit: fit.room / (fit.per_token or 1))
+
+    @classmethod
+    def _of(cls, stage: Stage, plan: Record, flags: Record, gpu_bytes: int) -> Fit:
+        cache = plan["cache"] | {"layers": stage.layers, "indexers": stage.indexers}
         per_layer = LAYER_BUFFER_BYTES + (0 if flags.get("enforce-eager") else LAYER_GRAPH_BYTES)
-        sparse_layers = plan["cache"]["layers"] if plan["cache"]["indexers"] else 0
         return cls(
             min(gpu_bytes * _share(flags), gpu_bytes - RESERVED_BYTES),
-            weights / stages - flags.get("cpu-offload-gb", 0) * GIB,
-            WORKSPACE_BYTES + per_layer * sparse_layers / stages,
-            cache_bytes_per_token(plan["cache"], cache_type, drafts) / stages,
+            stage.weights - flags.get("cpu-offload-gb", 0) * GIB,
+            WORKSPACE_BYTES + (per_layer * stage.layers if plan["cache"]["indexers"] else 0),
+            cache_bytes_per_token(cache, str(flags.get("kv-cache-dtype", "auto")), stage.drafts),
             flags.get("kv-cache-memory-bytes", gpu_bytes),
         )
 
@@ -90,15 +94,17 @@ def _share(flags: Record) -> float:
     return float(flags.get("gpu-memory-utilization", 1 if measures else 0.92))
 
 
-def check_fit(plan: Record, flags: Record, gpu_bytes: int | None) -> None:
+def check_fit(
+    plan: Record, flags: Record, gpu_bytes: int | None, partition: list[int] | None = None
+) -> None:
     """Refuse a model that leaves no room for one request of the longest allowed length."""
     if not gpu_bytes:
         return
-    fit = Fit.of(plan, flags, gpu_bytes)
+    fit = Fit.of(plan, flags, gpu_bytes, partition)
     budget = f"{gib(max(fit.usable, 0))} of the GPU's {gib(gpu_bytes)}"
     if fit.room <= 0:
         raise Refusal(
-            f"The model does not fit: each GPU would hold {gib(fit.weights)} of weights and "
+            f"The model does not fit: the fullest GPU would hold {gib(fit.weights)} of weights and "
             f"{gib(fit.workspace)} of workspace, and vLLM may use {budget}. Raise "
             "tensor-parallel-size, lift any gpu-memory-utilization, or choose a smaller model."
         )
@@ -106,7 +112,7 @@ def check_fit(plan: Record, flags: Record, gpu_bytes: int | None) -> None:
     if isinstance(context, int) and context * fit.per_token > fit.room:
         raise Refusal(
             f"A context of {context} tokens does not fit: its cache takes "
-            f"{gib(context * fit.per_token)} of each GPU. vLLM may use {budget}, and "
+            f"{gib(context * fit.per_token)} of the fullest GPU. vLLM may use {budget}, and "
             f"{gib(fit.weights)} of weights leave {gib(fit.room)} for the cache. "
             f"Set max-model-len to {fit.tokens} or less."
         )

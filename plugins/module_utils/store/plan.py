@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from ..gguf.header import MAX_HEADER_BYTES, CutShort, parse_header, refuse_stand
 from .fit import cache_shape
 
 SAFETENSORS_INDEX = "model.safetensors.index.json"
+LAYER = re.compile(r"\b(?:layers|h|blocks)\.(\d+)\.")
 
 
 def header_bytes(start: bytes, name: str) -> int:
@@ -48,7 +50,9 @@ def plan_gguf(folder: Path, python: str, plugin_path: str | None, ranks: int) ->
     if result.returncode:
         raise Refusal(f"The loader cannot serve this model: {result.stderr.strip()[-2000:]}")
     plan = dict(json.loads(result.stdout.splitlines()[-1]))
-    plan["cache"] = cache_shape(read_json(folder / "config.json"), ranks, plan.pop("indexers"))
+    plan["cache"] = cache_shape(
+        read_json(folder / "config.json"), ranks, len(plan["indexer_layers"])
+    )
     return plan
 
 
@@ -69,13 +73,20 @@ def plan_safetensors(folder: Path, weights: list[str], ranks: int) -> Record:
         )
     sizes = {name: size for file in tensors.values() for name, size in file.items()}
     draft = {name for name in sizes if name.startswith(f"model.layers.{layers}.")}
-    indexers = sum(name.endswith(".indexer.wk.weight") for name in sizes.keys() - draft)
+    layer_bytes, indexers = [0] * layers, []
+    for name, size in sizes.items():
+        if (found := LAYER.search(name)) and (layer := int(found[1])) < layers:
+            layer_bytes[layer] += size // ranks
+            indexers += [layer] * name.endswith(".indexer.wk.weight")
     if "indexer_types" in config:  # a layer that shares its top-k may have an indexer's weights
-        indexers = config["indexer_types"].count("full")
+        indexers = [layer for layer, kind in enumerate(config["indexer_types"]) if kind == "full"]
     return {
         "gpu_bytes_per_rank": sum(sizes.values()) // ranks,
         "draft_bytes_per_rank": sum(sizes[name] for name in draft) // ranks,
-        "cache": cache_shape(config, ranks, indexers),
+        "embedding_bytes": sizes.get("model.embed_tokens.weight", 0) // ranks,
+        "layer_bytes": layer_bytes if all(layer_bytes) else [],
+        "indexer_layers": sorted(indexers),
+        "cache": cache_shape(config, ranks, len(indexers)),
         "has_mtp": bool(config.get("num_nextn_predict_layers") and draft),
     }
 

@@ -22,9 +22,10 @@ from ..spec import Model
 from .fit import check_fit
 from .hub import Hub
 from .sources import MANIFEST, cache_digest, choose_support, choose_weights, is_weights, list_folder
+from .stages import balanced, can_balance
 
 STATE = ".state"
-PLAN_VERSION = 2  # a plan of another version is made again, from the headers
+PLAN_VERSION = 3  # a plan of another version is made again, from the headers
 PLANNER = ("gguf/*.py", "weights/*.py", "support.*")  # in the plugin
 ANY_KEY = "[0-9a-f]" * 12  # the store may share its folder with other people's files
 LARGEST_SHARD_BYTES = 50 * 10**9  # where publishers split
@@ -49,7 +50,13 @@ class Request:
         kinds = (plan["format"], plan["architecture"])
         if found := [line for kind in kinds for line in self.model.conflicts.get(kind, [])]:
             raise Refusal("\n".join(found))
-        check_fit(plan, self.flags, self.gpu_bytes)
+        check_fit(plan, self.flags, self.gpu_bytes, self.model.partition)
+
+    def described(self, record: Record) -> Record:
+        """The model for a release, with the number of layers that each pipeline stage gets."""
+        plan = record["plan"]
+        partition = balanced(plan, self.flags) if can_balance(plan, self.flags) else None
+        return record["model"] | {"partition": partition}
 
     @property
     def origin(self) -> str:

@@ -14,6 +14,7 @@ from ...module_utils.common.refusal import Refusal
 from ...module_utils.gateway import keys, tls
 from ...module_utils.nvidia.driver import version_problems
 from ...module_utils.nvidia.toolkit import toolkit_problems
+from ...module_utils.store.stages import PARTITION
 from . import declared
 from .environment import checked_environment
 from .flags import checked_flags, conflicts, idle_removals
@@ -26,6 +27,7 @@ from .settings import Problems, read_settings
 # The benchmark calls them.
 REQUIRED_ROUTES = ("/v1/models", "/v1/completions")
 GATEWAYS_OWN_ROUTES = ("/health", "/metrics", "/metrics/deployment", "/-/revision")
+PARSER_FLAGS = ("tool-call-parser", "reasoning-parser")
 WORLD_FLAGS = (
     "tensor-parallel-size",
     "pipeline-parallel-size",
@@ -47,7 +49,7 @@ def decide(
     flags = _flags(settings, profile, len(group["members"]), problems)
     gate: list[Record] = []
     with problems.noted(f"In the profile {settings['glmserve_model']}: "):
-        gate = checked_gate(profile["gate"])
+        gate = checked_gate(profile["gate"], profile["gate_request"])
     with problems.noted("In vllm_service_environment: "):
         checked_environment(settings["vllm_service_environment"])
 
@@ -59,7 +61,7 @@ def decide(
     # A group's ranks must agree on NCCL's settings, so no host may choose its own.
     has_links = layout.ranks > 1 and not layout.members
     decided = spec.Spec(
-        _model(settings, profile, flags, problems),
+        _model(settings, profile, flags, gate, problems),
         layout,
         spec.Service(
             flags,
@@ -134,7 +136,23 @@ def _flags(settings: Record, profile: Record, hosts: int, problems: Problems) ->
     return flags
 
 
-def _model(settings: Record, profile: Record, flags: Record, problems: Problems) -> spec.Model:
+def _partition(settings: Record, flags: Record, problems: Problems) -> list[int] | None:
+    typed, stages = (
+        settings["vllm_service_environment"].get(PARTITION),
+        flags.get("pipeline-parallel-size") or 1,
+    )
+    if typed is None or stages == 1:
+        return None
+    counts = [each.strip() for each in str(typed).split(",")]
+    if len(counts) == stages and all(re.fullmatch("0*[1-9][0-9]*", each) for each in counts):
+        return list(map(int, counts))
+    problems.append(f"{PARTITION} must have {stages} numbers of layers, with commas between them.")
+    return None
+
+
+def _model(
+    settings: Record, profile: Record, flags: Record, gate: list[Record], problems: Problems
+) -> spec.Model:
     against = conflicts(flags)
     # Otherwise the store finds out what the model is, before it fetches the weights.
     if any(name.endswith(".gguf") for name in profile["source"].get("files", [])):
@@ -147,6 +165,8 @@ def _model(settings: Record, profile: Record, flags: Record, problems: Problems)
         config_source=profile.get("config_source"),
         store=settings["model_store_path"],
         merge=settings["model_store_merge"],
+        chats=any(question["chat"] for question in gate) or any(map(flags.get, PARSER_FLAGS)),
+        partition=_partition(settings, flags, problems),
         conflicts=against,
     )
 

@@ -43,14 +43,16 @@ QUESTION = ArgumentSpecValidator(
 )
 
 
-def checked_gate(gate: Sequence[Mapping[str, Any]] | None) -> list[dict[str, Any]]:
+def checked_gate(
+    gate: Sequence[Mapping[str, Any]] | None, shared_request: Mapping[str, Any] | None = None
+) -> list[dict[str, Any]]:
     """Return the questions with every key present and typed."""
     questions, problems = [], Problems()
     for number, question in enumerate(gate or DEFAULT_GATE, 1):
         with problems.noted():
             questions.append(_checked(question, number))
     problems.refuse()
-    return questions
+    return [each | {"request": {**(shared_request or {}), **each["request"]}} for each in questions]
 
 
 def _checked(typed: Mapping[str, Any], number: int) -> dict[str, Any]:

@@ -11,18 +11,17 @@ from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar
 
 from ...module_utils.common.records import Record
-from ...module_utils.common.refusal import Refusal, nearest
+from ...module_utils.common.refusal import Refusal
 from . import declared
 from .as_typed import as_typed
 from .decide import decide
 from .environment import checked_environment
 from .groups import ALONE, membership
 from .misspellings import misspellings
-from .profile import validate_profile
+from .profile_files import SHIPPED_PROFILES, read_profile
 from .settings import SECRETS, Problems, is_text, read_setting
 
-SHIPPED_PROFILES = declared.COLLECTION / "roles/model_store/profiles"
-NO_PROFILE: Record = {"source": {}, "serve": {}, "gate": []}
+NO_PROFILE: Record = {"source": {}, "serve": {}, "gate": [], "gate_request": {}}
 
 
 @dataclass
@@ -80,22 +79,7 @@ class Inventory:
             self.variables.get("playbook_dir"),
         ]
         folders = [*(Path(home, "models") for home in homes if home), SHIPPED_PROFILES]
-        profiles = {
-            path.stem.lower(): path
-            for folder in reversed(folders)
-            for path in folder.glob("*")
-            if path.suffix.lower() in (".yml", ".yaml")
-        }
-        if not (path := profiles.get(name.strip().lower())):
-            raise Refusal(
-                f"There is no model profile {name!r}. {nearest(name, profiles)} The profiles are: "
-                f"{', '.join(sorted(profiles))}. Your own go in {folders[0]}/NAME.yml."
-            )
-        try:
-            content = self.loader.load_from_file(str(path), cache="none")
-            return validate_profile(as_typed(content, self.loader))
-        except (Refusal, AnsibleError) as error:
-            raise Refusal(f"In {path}, {' '.join(str(error).split())}") from None
+        return read_profile(name, folders, self.loader)
 
     def _given(self, name: str) -> Any:
         return as_typed(self._resolved(name), self.loader, is_text(name))

@@ -1,14 +1,28 @@
 """Validates a model profile, and brings what people type to one form."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ...module_utils.common.records import Record
 from ...module_utils.common.refusal import Refusal, nearest
 from .flags import plain_number, serve_flags
+from .serve_config import merged
 
-PROFILE_KEYS = ("source", "config_source", "serve", "gate")
+PROFILE_KEYS = ("extends", "source", "config_source", "serve", "gate", "gate_request")
 SOURCE_KEYS = ("repository", "revision", "path", "files", "size_gib")
+
+
+def inherited(data: object, base_named: Callable[[str], Record]) -> Record:
+    """Fill in from the profile that it extends. A config_source belongs to its source."""
+    profile = _mapping(data, "the profile", PROFILE_KEYS)
+    if "extends" not in profile:
+        return profile
+    base = base_named(_text(profile.pop("extends"), "extends"))
+    if "source" in profile:
+        base = {key: base[key] for key in base if key != "config_source"}
+    return (
+        base | profile | {"serve": merged([base["serve"], serve_flags(profile.get("serve", {}))])}
+    )
 
 
 def validate_profile(data: object) -> Record:
@@ -17,10 +31,13 @@ def validate_profile(data: object) -> Record:
         raise Refusal("the profile has no source. Give source.repository or source.path.")
     if not isinstance(profile.get("gate", []), list):
         raise Refusal("gate must be a list of questions, each starting with `- name:`.")
+    if not isinstance(profile.get("gate_request", {}), Mapping):
+        raise Refusal("gate_request must be a mapping of a request's fields to their values.")
     valid = {
         "source": _source(profile["source"], "source"),
         "serve": serve_flags(profile.get("serve", {})),
         "gate": profile.get("gate", []),
+        "gate_request": profile.get("gate_request", {}),
     }
     if "config_source" in profile:
         valid["config_source"] = _source(profile["config_source"], "config_source")

@@ -9,6 +9,7 @@ import yaml
 from ...module_utils.common import paths
 from ...module_utils.common.records import Record
 from ...module_utils.spec import Spec
+from ...module_utils.store.stages import PARTITION
 from .groups import agreeing_followers
 from .serve_config import render_environment, render_flags
 
@@ -88,6 +89,8 @@ def release_parts(
         # The leader's release names its followers', so one id stands for the whole group.
         manifest["followers"] = agreeing_followers(layout.members, shared, follower_reports)
     environment = service_environment(record, python_env=python_env, plugin=plugin, **of_the_host)
+    if partition := model.get("partition"):
+        environment[PARTITION] = ",".join(map(str, partition))
     return {
         "manifest": manifest,
         "serve_yaml": yaml.safe_dump(_plain(flags), allow_unicode=True),

@@ -5,7 +5,7 @@ argument_specs:
     description:
       - Brings the model that the profile names into the host's store. Refuses one that the loader cannot
         serve, or that cannot fit, before its weights arrive.
-      - Sets C(model_store_model), with the model's C(id), C(path), C(format), C(architecture) and C(has_mtp).
+      - Sets C(model_store_model), with the model's C(id), C(path), C(format), C(architecture), C(has_mtp) and C(partition).
     options:
       glmserve_spec:
         description: From the role C(spec). A role that runs alone makes its own.

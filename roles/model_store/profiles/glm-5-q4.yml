@@ -18,27 +18,25 @@ serve:
   reasoning-parser: glm45
   enable-auto-tool-choice: true
 
+gate_request:
+  chat_template_kwargs: { enable_thinking: false }
+
 gate:
   - name: known answer
     chat: What is the capital of France? Answer in one word.
     contains: Paris
-    request: &no_thinking
-      chat_template_kwargs: { enable_thinking: false }
   - name: recall beyond top-k
     chat: The door code is 48213. {filler} What is the door code?
     filler: { text: "The grass is green and the sky is blue. ", repeat: 800 }
     contains: "48213"
-    request: *no_thinking
   - name: streaming
     chat: What is 17 plus 25? Answer in digits.
     contains: "42"
     stream: true
-    request: *no_thinking
   - name: concurrent requests
     chat: What is the capital of Japan? Answer in one word.
     contains: Tokyo
     concurrency: 8
-    request: *no_thinking
   - name: tool call
     chat: Use the tool to look up the code of locker 7, then tell me the code.
     tool:
@@ -50,4 +48,3 @@ gate:
         required: [locker]
       result: "90517"
     contains: "90517"
-    request: *no_thinking

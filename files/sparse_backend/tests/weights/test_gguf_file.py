@@ -19,6 +19,7 @@ def write_small_file(path, **keys):
     writer = gguf.GGUFWriter(path, "glm-dsa")
     writer.add_token_list([f"token {number}" for number in range(20)])
     writer.add_token_types([1] * 2000)
+    writer.add_array("nested", [[1, 2], ["a"], [[0.5]]])
     writer.add_array("flags", [True, False])
     for key, value in keys.items():
         writer.add_uint16(key, value)

@@ -1,6 +1,7 @@
 import json
 import sys
 
+import gguf
 import pytest
 
 from devtools import configs, synthetic
@@ -49,7 +50,7 @@ def test_the_whole_model_is_planned_at_every_size(tmp_path, changes, indexers):
         assert len(planned) == len(set(planned)) == len(plan.model.tensors) - 5 * (78 - indexers)
         stored = sum(part.nbytes for w in plan.weights for part in plan.slices(w, ranks - 1))
         assert stored < plan.gpu_bytes_per_rank() < 1.15 * stored
-    assert plan.summary()["indexers"] == indexers
+    assert len(plan.summary()["indexer_layers"]) == indexers
     assert 1 / 90 < plan.summary()["draft_bytes_per_rank"] / plan.gpu_bytes_per_rank() < 1 / 60
     for path in paths:
         path.unlink()
@@ -126,4 +127,19 @@ def test_the_command_prints_sizes_or_the_reason(tiny, monkeypatch, capsys):
     assert json.loads(capsys.readouterr().out)["has_mtp"] is True
     sys.argv[-1] = "3"
     with pytest.raises(SystemExit, match="cannot be split evenly 3 ways"):
+        plan_module.main()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "message"),
+    [("glm5next", "GLM-5.3-Flash"), ("glm5-next", "its safetensors"), ("glm_loop", "GLM-5.4, ")],
+)
+def test_a_relative_is_refused_by_name(tmp_path, monkeypatch, architecture, message):
+    writer = gguf.GGUFWriter(tmp_path / "GLM-5.3-Q4_K_M.gguf", architecture)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    (tmp_path / "config.json").write_text('{"model_type": "unknown to transformers"}')
+    monkeypatch.setattr(sys, "argv", ["plan", str(tmp_path)])
+    with pytest.raises(SystemExit, match=f"{message}.* profile glm-5.3-q4"):
         plan_module.main()

@@ -1,6 +1,7 @@
 """What a `glm-dsa` GGUF holds for a configuration, and where each tensor goes in vLLM's model."""
 
 import math
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -200,7 +201,15 @@ def _agree(stored: Any, configured: Any) -> bool:
     return isinstance(stored, int | float) and math.isclose(stored, configured, rel_tol=1e-6)
 
 
+def refuse_relatives(metadata: dict[str, Any]) -> None:
+    """Needs no configuration, which transformers may be unable to read."""
+    name = re.sub(r"[-_.]", "", str(metadata.get("general.architecture")).lower())
+    if name in SUPPORT["relatives"]:
+        raise ModelError(f"This GGUF is {SUPPORT['relatives'][name]}.")
+
+
 def _supported_model(config: Config, metadata: dict[str, Any]) -> dict[str, Any]:
+    refuse_relatives(metadata)
     found = (metadata.get("general.architecture"), config.model_type)
     models = {(each["gguf_architecture"], each["model_type"]): each for each in SUPPORT["models"]}
     if found not in models:

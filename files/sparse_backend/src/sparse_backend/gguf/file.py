@@ -36,6 +36,7 @@ SCALAR_FORMATS = {
     GGUFValueType.BOOL: "?",
 }
 LONGEST_KEPT_ARRAY = 1024  # room for a value per layer; longer arrays are the tokenizer's
+DEEPEST_ARRAY = 64
 FETCH_AGAIN = "Download or merge the model again."
 
 
@@ -99,16 +100,22 @@ class _Cursor:
         return self.data[start : self.position].decode(errors="replace")
 
     def value(self) -> Any:
-        """The next metadata value; None for an array of strings or a long one."""
+        """The next metadata value; None for a long array, or one of strings or arrays."""
         kind = GGUFValueType(self.number("I"))
         if kind == GGUFValueType.STRING:
             return self.text()
         if kind != GGUFValueType.ARRAY:
             return self.number(SCALAR_FORMATS[kind])
+        return self.array()
+
+    def array(self, depth: int = 0) -> list[Any] | None:
         kind, count = GGUFValueType(self.number("I")), self.number("Q")
+        if depth > DEEPEST_ARRAY:
+            raise ValueError(f"its arrays are nested more than {DEEPEST_ARRAY} deep")
         if kind == GGUFValueType.ARRAY:
-            raise ValueError("its metadata has nested arrays")
-        if kind == GGUFValueType.STRING:
+            for _ in range(count):
+                self.array(depth + 1)
+        elif kind == GGUFValueType.STRING:
             for _ in range(count):
                 self.skip(struct.unpack_from("<Q", self.data, self.skip(8))[0])
         elif count > LONGEST_KEPT_ARRAY:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gguf import GGML_QUANT_SIZES
 
@@ -63,13 +64,17 @@ class Plan:
             for part in self.slices(weight, rank=0)
         )
 
-    def summary(self) -> dict[str, int]:
+    def summary(self) -> dict[str, Any]:
         """What the model store needs to know whether it fits."""
         draft = architecture.mtp_weights(self.config) if self.has_mtp else []
+        embedding, *layers, _ = architecture.model_weights(self.config)
+        kinds = self.config.indexer_types
         return {
             "gpu_bytes_per_rank": self.gpu_bytes_per_rank(),
             "draft_bytes_per_rank": self.gpu_bytes_per_rank(draft),
-            "indexers": self.config.indexer_types.count("full"),
+            "embedding_bytes": self.gpu_bytes_per_rank(embedding),
+            "layer_bytes": [self.gpu_bytes_per_rank(layer) for layer in layers],
+            "indexer_layers": [layer for layer, kind in enumerate(kinds) if kind == "full"],
             "has_mtp": self.has_mtp,
         }
 

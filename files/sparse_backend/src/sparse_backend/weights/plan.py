@@ -10,6 +10,8 @@ import sys
 from pathlib import Path
 
 from sparse_backend.errors import ModelError
+from sparse_backend.gguf.architecture import refuse_relatives
+from sparse_backend.gguf.file import open_model
 from sparse_backend.gguf.plan import Plan
 
 
@@ -23,6 +25,7 @@ def main() -> None:
     if arguments.tensor_parallel_size < 1:
         parser.error("--tensor-parallel-size must be at least 1")
     try:
+        refuse_relatives(open_model(arguments.folder).metadata)
         if not (arguments.folder / "config.json").is_file():
             raise ModelError(
                 f"There is no config.json in {arguments.folder}. "
