@@ -59,7 +59,7 @@ def _templates(folder: Path) -> list[str]:
     if (path := folder / "chat_template.jinja").exists():
         refuse_stand_in(path.read_bytes()[:256], path.name)
         found = {path.name: path.read_text("utf-8", "replace")}
-    given = next(filter(None, found.values()), [])
+    given: str | list[Record] = next(filter(None, found.values()), [])
     return [given] if isinstance(given, str) else [each["template"] for each in given]
 
 
