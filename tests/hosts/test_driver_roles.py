@@ -46,7 +46,7 @@ for lock, sign in zip(locks, ("pgrep apt-get", "ls /etc/apt/auth.conf.d/glmserve
 SANDBOX_REPORT = """#!/bin/sh
 case $1 in -c) exit;; esac
 interfaces=$(ip -brief -4 address | cut -d" " -f1)
-disk=$(touch /run/lock/x 2>&- || echo read-only)
+disk=$(touch /srv/open/x 2>&- || echo read-only)
 echo "$(id -un),$interfaces,$disk,$NCCL_IB_DISABLE,$OWN" >&2
 """
 
@@ -133,7 +133,9 @@ def test_a_bare_machine_gets_a_pinned_driver_and_reboots_only_when_allowed(host,
     assert "[probes] PyTorch does not start in the serving environment: No module named" in output
     assert "changed=0" in output
 
-    shell(host, "mkdir -p /srv/env/bin; install /dev/null /srv/env/bin/python")
+    shell(
+        host, "mkdir -m 777 /srv/open; mkdir -p /srv/env/bin; install /dev/null /srv/env/bin/python"
+    )
     host.run("tee", "/srv/env/bin/python", stdin=SANDBOX_REPORT)
     settings |= {"python_env_path": "/srv/env", "vllm_service_environment": {"OWN": "own"}}
     output = deploy(tasks=PREFLIGHT, fails=True, **settings)
