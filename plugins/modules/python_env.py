@@ -51,8 +51,10 @@ path:
 """
 
 import os
+import pwd
 import shutil
 import tempfile
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -67,6 +69,7 @@ from ..module_utils.common.records import short_hash
 from ..module_utils.common.refusal import Refusal
 from ..module_utils.spec import Software, Spec
 
+USER = "glmserve"
 PACKAGES = ("python3-venv", "python3-dev", "g++")  # for uv, and for the kernels' compilers
 SUPPORTED = ("3.11", "3.12", "3.13", "3.14")
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -142,6 +145,18 @@ def was_overwritten(folder: Path) -> bool:
     return any(path.is_file() and path.stat().st_nlink > 1 for path in damaged)
 
 
+def ensure_user(check_mode: bool) -> bool:
+    """Here, since a task of its own would add a second to every rerun."""
+    with suppress(KeyError):
+        pwd.getpwnam(USER)
+        return False
+    if not check_mode:
+        run("groupadd", "--system", "--force", USER)
+        home = f"--home-dir={paths.SERVICE_HOME}"
+        run("useradd", "--system", f"--gid={USER}", home, "--shell=/usr/sbin/nologin", USER)
+    return True
+
+
 def ensure(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     spec = Spec.from_record(options["spec"])
     software = spec.software
@@ -151,6 +166,7 @@ def ensure(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         [options["lock"], python, version, options["wheel"] or None, extras]
     )
     missing = apt.missing(*system_packages(spec, Host()))
+    is_new_user = ensure_user(check_mode)
     if not check_mode:
         if missing and not software.wheel_folder:
             apt.update()
@@ -158,10 +174,10 @@ def ensure(options: dict[str, Any], check_mode: bool) -> dict[str, Any]:
             apt.install(*missing)
         if not paths.SERVICE_HOME.exists():
             paths.SERVICE_HOME.mkdir(0o700, parents=True)
-            shutil.chown(paths.SERVICE_HOME, "glmserve", "glmserve")
+            shutil.chown(paths.SERVICE_HOME, USER, USER)
     os.environ.update(uv_environment(software, python, options["compilers"]))
     built = ensure_built(folder, partial(build, options, extras, python), check_mode)
-    return {"changed": built or bool(missing), "path": str(folder)}
+    return {"changed": built or is_new_user or bool(missing), "path": str(folder)}
 
 
 def main() -> None:

@@ -1,12 +1,4 @@
 ---
-- name: Create the service's user
-  ansible.builtin.user:
-    name: glmserve
-    system: true
-    home: /var/cache/glmserve/service
-    create_home: false
-    shell: /usr/sbin/nologin
-
 - name: Provide the environment
   vars:
     _python_env_own_wheel: "{{ glmserve_spec.software.vllm_wheel }}"
