@@ -133,11 +133,12 @@ class _Reader:
 
 
 def refuse_stand_in(start: bytes, name: str) -> None:
-    """Recognise what a failed download leaves under a weights file's name."""
+    """Recognise what a failed download leaves under the name of a model's file."""
     text = start.lstrip().lower()
     if text.startswith(b"version https://git-lfs"):
         raise Refusal(f"{name} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
-    if text.startswith((b"<!doctype", b"<html", b"<?xml")):
+    may_be_markup = name.endswith((".jinja", ".txt"))
+    if text.startswith((b"<!doctype", b"<html", b"<?xml")) and not may_be_markup:
         raise Refusal(f"{name} is an HTML page, such as a login or error page. Download it again.")
 
 

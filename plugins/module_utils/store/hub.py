@@ -92,7 +92,7 @@ class Hub:
                     end = min(start + RANGE_BYTES, file["size"])
                     with self._stream(file, start, end) as chunks:
                         for chunk in chunks:
-                            if not output.tell() and is_markup_unexpected(file):
+                            if not output.tell():
                                 refuse_stand_in(chunk[:256], file["name"])
                             output.write(chunk)
                             digest.update(chunk)
@@ -194,10 +194,6 @@ def _asked_wait(status: int, headers: Mapping[str, str]) -> int | None:
         return int(seconds)
     limit = parse_ratelimit_headers(headers) if status == 429 else None
     return limit.reset_in_seconds + 1 if limit else None
-
-
-def is_markup_unexpected(file: Record) -> bool:
-    return not file["name"].endswith((".jinja", ".txt"))
 
 
 def is_genuine(file: Record, path: Path, sha256: str) -> bool:
