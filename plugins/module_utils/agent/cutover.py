@@ -14,7 +14,7 @@ from ..common.jobs import Progress
 from ..common.records import Record, read_record
 from ..common.refusal import Refusal, explained
 from . import deployments, door, proof, service
-from .drain import drain
+from .drain import take_down
 from .integrity import require_intact
 from .leader import followers
 from .release import Release, prune, startable
@@ -79,11 +79,7 @@ class CutOver:
             follower.ask("keep", spare=spare, previous=former.get(follower.name, follower.release))
 
     def _take_down(self, prefix: str = "") -> None:
-        door.close()
-        self.progress.enter(f"{prefix}drain")
-        drain(self.settings["drain_timeout"])
-        self.progress.enter(f"{prefix}stop")
-        service.stop()
+        take_down(self.progress, self.settings["drain_timeout"], prefix)
 
     def _switch_to(self, release: Release, prefix: str = "") -> None:
         # After a boot the release may be halfway through a long load: let it finish.

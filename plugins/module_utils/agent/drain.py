@@ -1,4 +1,4 @@
-"""Waiting for the requests in flight, once the door is closed."""
+"""Stopping the service once the requests in flight have been answered."""
 
 import re
 import time
@@ -6,10 +6,20 @@ from pathlib import Path
 
 from ..common import client, paths
 from ..common.commands import wait_until
+from ..common.jobs import Progress
+from . import door, service
 
 IDLE_SECONDS = 10  # a request may take this long to be tokenized and reach the engine
 CONNECTED = "03"
 IN_THE_ENGINE = re.compile(r"^vllm:num_requests_(?:running|waiting)\{.*\} (?!0\.0$)", re.MULTILINE)
+
+
+def take_down(progress: Progress, drain_timeout: float, prefix: str = "") -> None:
+    door.close()
+    progress.enter(f"{prefix}drain")
+    drain(drain_timeout)
+    progress.enter(f"{prefix}stop")
+    service.stop()
 
 
 def drain(seconds: float) -> None:

@@ -5,7 +5,7 @@ from ..common.jobs import Progress
 from ..common.records import Record, read_or_forget
 from ..links.tuning import Tuning
 from . import door, service
-from .drain import drain
+from .drain import take_down
 from .release import startable
 
 
@@ -17,11 +17,7 @@ def measure_links(tuning: Tuning, progress: Progress) -> Record:
         tuning.check()
     try:
         if was_up:
-            door.close()
-            progress.enter("drain")
-            drain(read_or_forget(paths.SETTINGS).get("drain_timeout", 0))
-            progress.enter("stop")
-            service.stop()
+            take_down(progress, read_or_forget(paths.SETTINGS).get("drain_timeout", 0))
         progress.enter("measure the links")
         tuning.measure()
     finally:
