@@ -127,7 +127,9 @@ def plan_driver(host: Host, wanted: str, install: bool, may_reboot: bool) -> Dri
         return plan
     if host.system in REPOSITORIES:
         plan.files.update(UPGRADE_GUARDS)
-    if _lacks_only_smi(host) and (not wanted or is_version(host.loaded_version, wanted)):
+    # As `ubuntu-drivers install --gpgpu` leaves a machine.
+    lacks_only_smi = fault == NO_SMI and not host.is_container
+    if lacks_only_smi and (not wanted or is_version(host.loaded_version, wanted)):
         _plan_utilities(plan, host)
     elif host.is_container:
         _plan_guest(plan, host, fault)
@@ -143,11 +145,6 @@ def plan_driver(host: Host, wanted: str, install: bool, may_reboot: bool) -> Dri
     if plan.packages:
         plan.problems += _obstacles(host, plan, fault, may_reboot)
     return plan
-
-
-def _lacks_only_smi(host: Host) -> bool:
-    """As `ubuntu-drivers install --gpgpu` leaves a machine."""
-    return not host.is_container and driver_fault(host) == NO_SMI
 
 
 def _plan_utilities(plan: DriverPlan, host: Host) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from ..common.records import Record
@@ -82,5 +82,5 @@ def stages(plan: Record, flags: Record, partition: list[int] | None = None) -> l
             sum(start <= layer < end for layer in plan["indexer_layers"]),
             drafts and end == edges[-1],
         )
-        for start, end in ((edges[n], edges[n + 1]) for n in range(len(edges) - 1))
+        for start, end in pairwise(edges)
     ]
